@@ -1,0 +1,1 @@
+"""Holdfast: a Gateway API and Ingress control plane for Envoy."""

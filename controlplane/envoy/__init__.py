@@ -1,0 +1,1 @@
+"""The model as encoded Envoy resources, and the bootstrap."""

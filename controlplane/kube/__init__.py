@@ -1,0 +1,1 @@
+"""The API server as a source: credentials, requests, reflectors and the Lease."""

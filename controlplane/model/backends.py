@@ -1,0 +1,71 @@
+"""Where traffic goes, and the keys and trust that TLS needs."""
+
+import enum
+from typing import NamedTuple
+
+from controlplane.model.value import Value
+from controlplane.objects.meta import Key
+
+
+class FleetName(NamedTuple):
+    """A backend, or a piece of TLS material, within one fleet."""
+
+    fleet: str
+    name: str
+
+
+class BackendProtocol(enum.StrEnum):
+    HTTP1 = "http"
+    HTTP2 = "h2"
+    AUTO = "auto"
+    """Whichever of the two the backend picks by ALPN. Needs TLS."""
+    TCP = "tcp"
+    UDP = "udp"
+
+
+class ClientTls(Value, frozen=True):
+    server_name: str | None = None
+    trust: str | None = None
+    """The name of a TrustBundle. With neither this nor system trust, nothing is verified."""
+    system_trust: bool = False
+    dns_names: tuple[str, ...] = ()
+    uris: tuple[str, ...] = ()
+    """The backend's certificate must hold one of these or of `dns_names`, if there are any."""
+    certificate: str | None = None
+
+
+class Backend(Value, frozen=True):
+    name: str
+    service: Key
+    port: int
+    port_name: str
+    protocol: BackendProtocol
+    tls: ClientTls | None = None
+    connect_timeout: float | None = None
+    dns_name: str | None = None
+    """Set for an ExternalName Service, which the proxy resolves and which has no endpoints here."""
+
+
+class Endpoint(Value, frozen=True, order=True):
+    address: str
+    port: int
+
+
+class Certificate(Value, frozen=True):
+    name: str
+    chain: bytes
+    private_key: bytes
+
+    def __repr__(self) -> str:
+        return f"Certificate({self.name!r})"
+
+    def __rich_repr__(self) -> list[object]:
+        return [self.name]
+
+
+class TrustBundle(Value, frozen=True):
+    name: str
+    certificates: bytes
+
+
+TlsMaterial = Certificate | TrustBundle

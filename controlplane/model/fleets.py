@@ -1,0 +1,54 @@
+"""A fleet: the proxies that serve one Gateway or one IngressClass."""
+
+from controlplane.model.status import Address
+from controlplane.model.value import Value
+from controlplane.objects.meta import Key
+from controlplane.objects.settings import ProxySettingsSpec
+
+
+def gateway_fleet(namespace: str, name: str) -> str:
+    return f"gateway/{namespace}/{name}"
+
+
+def ingress_fleet(class_name: str) -> str:
+    return f"ingress/{class_name}"
+
+
+class ProxyOptions(Value, frozen=True):
+    """The settings that reach a proxy through its listeners. Times are in seconds."""
+
+    proxy_protocol: bool = False
+    trusted_proxies: tuple[str, ...] = ()
+    """CIDRs whose X-Forwarded-For is believed."""
+    access_log: bool = False
+    request_headers_timeout: float = 60
+    stream_idle_timeout: float = 300
+    connection_idle_timeout: float = 3600
+
+
+class Port(Value, frozen=True, order=True):
+    number: int
+    udp: bool = False
+
+
+class Fleet(Value, frozen=True):
+    """What the provisioner should make."""
+
+    owner: Key
+    owner_uid: str
+    class_name: str
+    ports: tuple[Port, ...]
+    settings: ProxySettingsSpec | None
+    """None while the settings are invalid: what already runs is left as it is."""
+    labels: tuple[tuple[str, str], ...] = ()
+    annotations: tuple[tuple[str, str], ...] = ()
+    requested_addresses: tuple[str, ...] = ()
+
+
+class Exposure(Value, frozen=True):
+    """What the provisioner found: how clients reach a fleet."""
+
+    addresses: tuple[Address, ...] = ()
+    reason: str | None = None
+    """Why the Gateway is not Programmed, such as Pending, AddressNotAssigned or AddressNotUsable."""
+    message: str = ""

@@ -1,0 +1,158 @@
+"""HTTP routing: a host's rules are tried in order, and the first that matches answers."""
+
+import enum
+from typing import NamedTuple
+
+from controlplane.model.value import Value
+from controlplane.objects.meta import Key
+
+MILLION = 1_000_000
+
+
+class PathKind(enum.StrEnum):
+    EXACT = "exact"
+    PREFIX = "prefix"
+    """Whole segments. The value has no trailing slash, except for the root."""
+    REGEX = "regex"
+    """RE2, against the whole path without the query."""
+
+
+class PathMatch(Value, frozen=True):
+    kind: PathKind = PathKind.PREFIX
+    value: str = "/"
+
+
+class ValueMatch(Value, frozen=True):
+    """A header (lower case, or `:authority`) or query parameter. A regex must match the whole value."""
+
+    name: str
+    value: str
+    regex: bool = False
+
+
+class Match(Value, frozen=True):
+    path: PathMatch = PathMatch()
+    method: str | None = None
+    headers: tuple[ValueMatch, ...] = ()
+    query: tuple[ValueMatch, ...] = ()
+
+
+class HeaderEdits(Value, frozen=True):
+    """Values are plain text. Removals come first, then `set`, then `add`."""
+
+    set: tuple[tuple[str, str], ...] = ()
+    add: tuple[tuple[str, str], ...] = ()
+    remove: tuple[str, ...] = ()
+
+
+class ReplacePath(Value, frozen=True, tag=True):
+    path: str
+
+
+class ReplacePrefix(Value, frozen=True, tag=True):
+    """Replaces the segments that the rule's prefix matched. No trailing slash, so it may be empty."""
+
+    prefix: str
+
+
+PathEdit = ReplacePath | ReplacePrefix
+
+
+class Mirror(Value, frozen=True):
+    backend: str
+    per_million: int = MILLION
+
+
+class Retry(Value, frozen=True):
+    """Asked for by the user. A failure to connect is retried with or without one."""
+
+    attempts: int
+    codes: tuple[int, ...] = ()
+    backoff: float | None = None
+
+
+class Forward(Value, frozen=True, tag=True):
+    """Times are in seconds, and None is no limit."""
+
+    backend: str
+    host: str | None = None
+    path: PathEdit | None = None
+    mirrors: tuple[Mirror, ...] = ()
+    timeout: float | None = None
+    attempt_timeout: float | None = None
+    retry: Retry | None = None
+
+
+class Redirect(Value, frozen=True, tag=True):
+    status: int
+    scheme: str | None = None
+    host: str | None = None
+    port: int | None = None
+    """None is the scheme's own port if a scheme is given, and otherwise the listener's."""
+    path: PathEdit | None = None
+
+
+class Respond(Value, frozen=True, tag=True):
+    status: int
+    cause: str
+    """For operators; the client is not told."""
+
+
+Action = Forward | Redirect | Respond
+
+
+class Cors(Value, frozen=True):
+    origins: tuple[str, ...]
+    """Each is `*`, or an origin whose host may start with a wildcard."""
+    methods: tuple[str, ...] = ()
+    headers: tuple[str, ...] = ()
+    expose_headers: tuple[str, ...] = ()
+    credentials: bool = False
+    max_age: int = 5
+
+
+class Branch(Value, frozen=True):
+    """One of a rule's outcomes, picked for each request at random by weight."""
+
+    action: Action
+    weight: int = 1
+    request_headers: HeaderEdits = HeaderEdits()
+    response_headers: HeaderEdits = HeaderEdits()
+    cors: Cors | None = None
+
+
+class Origin(Value, frozen=True):
+    object: Key
+    rule: int = 0
+    rule_name: str | None = None
+
+
+class Rule(Value, frozen=True, cache_hash=True):
+    origin: Origin
+    match: Match
+    branches: tuple[Branch, ...]
+    """At least one, and every weight is positive."""
+
+    def backends(self) -> set[str]:
+        names: set[str] = set()
+        for branch in self.branches:
+            if isinstance(branch.action, Forward):
+                names.add(branch.action.backend)
+                names.update(mirror.backend for mirror in branch.action.mirrors)
+        return names
+
+
+class HostKey(NamedTuple):
+    fleet: str
+    port: int
+    hostname: str
+    """Exact, `*.suffix` (one label or more) or `*`. A request goes to the most specific one only."""
+
+
+class VirtualHost(Value, frozen=True):
+    rules: tuple[Rule, ...]
+    """A request that none matches gets 404."""
+    secure: bool = False
+    """Whether the port is HTTPS."""
+    chain: str | None = None
+    """If set, a request on a connection that another chain accepted gets 421."""

@@ -1,0 +1,1 @@
+"""The Kubernetes fields that we read, as typed structs, and the store that holds them."""

@@ -1,0 +1,1 @@
+"""Logs, probes, metrics and the debug pages."""

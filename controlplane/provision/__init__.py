@@ -1,0 +1,1 @@
+"""A Deployment, a Service and an identity for each fleet."""

@@ -1,0 +1,1 @@
+"""The election task and the status writer that it toggles."""

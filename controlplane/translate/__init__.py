@@ -1,0 +1,1 @@
+"""Objects to model and status. No I/O and no clock."""

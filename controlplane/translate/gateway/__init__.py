@@ -1,0 +1,1 @@
+"""Gateway API objects, lowered to the model."""

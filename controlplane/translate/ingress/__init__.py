@@ -1,0 +1,1 @@
+"""Ingress objects and their annotations, lowered to the model."""

@@ -1,0 +1,1 @@
+"""The snapshot cache, its checkpoint, and the ADS server that serves it."""
