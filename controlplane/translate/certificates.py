@@ -1,0 +1,120 @@
+"""TLS material from Secrets and ConfigMaps, refused here if Envoy would refuse it."""
+
+import warnings
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
+from cryptography.x509.oid import NameOID
+
+from controlplane.model.backends import Certificate
+from controlplane.objects.core import ConfigMap, Secret
+from controlplane.objects.meta import Key
+from controlplane.translate.inputs import Inputs
+from controlplane.translate.problem import Problem
+
+_PEM = serialization.Encoding.PEM
+_CURVES = ("secp256r1", "secp384r1", "secp521r1")
+_UNREADABLE = (ValueError, UnsupportedAlgorithm, x509.InvalidVersion, x509.DuplicateExtension)
+
+
+class _Unusable(Exception):
+    pass
+
+
+def certificate(inputs: Inputs, namespace: str, name: str) -> Certificate:
+    """The key pair in a Secret, written out afresh so that Envoy reads just what was checked."""
+    secret = inputs.get(Secret, namespace, name)
+    try:
+        if secret is None:
+            raise _Unusable("does not exist")
+        chain = _read_certificates(secret.data.get("tls.crt"), "tls.crt")
+        key = _read_key(secret.data.get("tls.key"))
+        _check_leaf(chain[0], key)
+    except _Unusable as cause:
+        raise Problem("InvalidCertificateRef", f"Secret {namespace}/{name} {cause}") from None
+    key_pem = key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    return Certificate(f"{namespace}/{name}", _as_pem(chain), key_pem)
+
+
+def authorities(inputs: Inputs, source: Key) -> bytes:
+    """The certificates under `ca.crt` in a ConfigMap or Secret, as PEM."""
+    holder: Secret | ConfigMap | None = inputs.by_kind[source.kind].get(source)
+    try:
+        if holder is None:
+            raise _Unusable("does not exist")
+        text = holder.data.get("ca.crt")
+        return _as_pem(_read_certificates(text.encode() if isinstance(text, str) else text, "ca.crt"))
+    except _Unusable as cause:
+        raise Problem("InvalidCACertificateRef", f"{source} {cause}") from None
+
+
+def _as_pem(certificates: list[x509.Certificate]) -> bytes:
+    return b"".join(each.public_bytes(_PEM) for each in certificates)
+
+
+def _read_certificates(pem: bytes | None, entry: str) -> list[x509.Certificate]:
+    if not pem:
+        raise _Unusable(f"has no {entry}")
+    try:
+        # Some public roots have a serial number of zero, which draws a warning.
+        with warnings.catch_warnings(action="ignore"):
+            return x509.load_pem_x509_certificates(pem)
+    except _UNREADABLE:
+        raise _Unusable(f"has a {entry} that is not a list of PEM certificates") from None
+
+
+def _read_key(pem: bytes | None) -> PrivateKeyTypes:
+    if not pem:
+        raise _Unusable("has no tls.key")
+    try:
+        # The library's own RSA check tests primes, which would hold the event loop for 50 ms a key.
+        key = serialization.load_pem_private_key(pem, None, unsafe_skip_rsa_key_validation=True)
+    except TypeError:
+        raise _Unusable("has a tls.key that is encrypted") from None
+    except _UNREADABLE:
+        raise _Unusable("has a tls.key that is not a PEM private key") from None
+    if isinstance(key, rsa.RSAPrivateKey):
+        if not 2048 <= key.key_size <= 8192:
+            raise _Unusable(f"has a {key.key_size}-bit RSA key; it must have 2048 to 8192 bits")
+        if not _is_consistent(key.private_numbers()):
+            raise _Unusable("has a tls.key that is damaged")
+    elif not (isinstance(key, ec.EllipticCurvePrivateKey) and key.curve.name in _CURVES):
+        raise _Unusable("has a key that is neither RSA nor ECDSA on P-256, P-384 or P-521")
+    return key
+
+
+def _is_consistent(key: rsa.RSAPrivateNumbers) -> bool:
+    p, q, e = key.p, key.q, key.public_numbers.e
+    return (
+        min(p, q) > 2
+        and p * q == key.public_numbers.n
+        and 1 < e < 2**33
+        and e * key.d % (p - 1) == 1 == e * key.d % (q - 1)
+        and (key.dmp1, key.dmq1) == (key.d % (p - 1), key.d % (q - 1))
+        and key.iqmp < p
+        and key.iqmp * q % p == 1
+    )
+
+
+def _check_leaf(leaf: x509.Certificate, key: PrivateKeyTypes) -> None:
+    try:
+        matches = leaf.public_key() == key.public_key()
+        extensions = [extension.value for extension in leaf.extensions]
+        common_names = leaf.subject.get_attributes_for_oid(NameOID.COMMON_NAME)
+    except (*_UNREADABLE, x509.UnsupportedGeneralNameType):
+        raise _Unusable("has a tls.crt that is damaged") from None
+    if not matches:
+        raise _Unusable("has a tls.key that does not match the first certificate in tls.crt")
+    named = any(
+        isinstance(name, x509.DNSName | x509.IPAddress | x509.UniformResourceIdentifier)
+        for extension in extensions
+        if isinstance(extension, x509.SubjectAlternativeName)
+        for name in extension
+    )
+    if not named and not common_names:
+        raise _Unusable("has a certificate with neither a common name nor a subject alternative name")
+    if any(isinstance(extension, x509.TLSFeature) for extension in extensions):
+        raise _Unusable("has a certificate that requires OCSP stapling, which is not supported")

@@ -1,0 +1,224 @@
+"""Keyed tables that recompute only the entries whose inputs changed.
+
+While a table computes one key, every `get` is recorded in a reverse index and every `emit` is
+remembered. A later change to something that was read marks that key dirty; computing it again
+withdraws what it emitted before. An entry that comes out equal wakes nobody. So a stage must be a
+pure function of what it reads through `get`.
+"""
+
+from collections.abc import Callable, Collection, Hashable, Iterator
+from typing import Any, Generic, NamedTuple, TypeVar
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+H = TypeVar("H", bound=Hashable)
+
+
+class _Computation:
+    """One key of one table, with what it last read and emitted."""
+
+    __slots__ = ("emitted", "key", "reads", "table")
+
+    def __init__(self, table: "Table[Any, Any]", key: Hashable) -> None:
+        self.table = table
+        self.key = key
+        # Flat, as (node, key, node, key, ...) and (node, key, value, ...), to save memory.
+        self.reads: tuple[Any, ...] = ()
+        self.emitted: tuple[Any, ...] = ()
+
+
+class Failure(NamedTuple):
+    key: Hashable
+    error: Exception
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.tables: list[Table[Any, Any]] = []
+        self.running: _Computation | None = None
+        self.reads: list[Any] = []
+        self.emitted: list[Any] = []
+        self.failures: list[Failure] = []
+        """Stages that raised. Each keeps its previous output, so a bug hurts one object only."""
+
+    def settle(self) -> Iterator[None]:
+        """Compute until nothing is dirty, pausing after each key. Make tables in the order of data flow."""
+        while table := next((table for table in self.tables if table.dirty), None):
+            keys, table.dirty = table.dirty, {}
+            for key in keys:
+                table.recompute(key)
+                yield
+
+
+class Node(Generic[K]):
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._readers: dict[K, set[_Computation] | _Computation] = {}
+        self.followers: list[Table[K, Any]] = []
+
+    def _note_read(self, key: K) -> None:
+        running = self._graph.running
+        if running is not None and not (running.key == key and running.table in self.followers):
+            self._graph.reads += (self, key)
+
+    def _wake_readers(self, key: K) -> None:
+        for table in self.followers:
+            table.dirty[key] = None
+        readers = self._readers.get(key, ())
+        for reader in (readers,) if isinstance(readers, _Computation) else readers:
+            reader.table.dirty[reader.key] = None
+
+    def add_reader(self, key: K, reader: _Computation) -> None:
+        # Most keys have one reader, and a set for each would cost megabytes.
+        readers = self._readers.setdefault(key, reader)
+        if isinstance(readers, set):
+            readers.add(reader)
+        elif readers is not reader:
+            self._readers[key] = {readers, reader}
+
+    def drop_reader(self, key: K, reader: _Computation) -> None:
+        readers = self._readers.get(key)
+        if isinstance(readers, set):
+            readers.discard(reader)
+        if readers is reader or not readers:
+            self._readers.pop(key, None)
+
+
+class Values(Node[K], Generic[K, V]):
+    """One value per key. Used directly, it is an input of the graph."""
+
+    def __init__(self, graph: Graph, *, log_changes: bool = False) -> None:
+        super().__init__(graph)
+        self.current: dict[K, V] = {}
+        self._before: dict[K, V | None] | None = {} if log_changes else None
+
+    def get(self, key: K) -> V | None:
+        self._note_read(key)
+        return self.current.get(key)
+
+    def set(self, key: K, value: V | None) -> None:
+        held = self.current.get(key)
+        if held == value:
+            return
+        if value is None:
+            del self.current[key]
+        else:
+            self.current[key] = value
+        if self._before is not None:
+            self._before.setdefault(key, held)
+        self._wake_readers(key)
+
+    def take_changes(self) -> dict[K, V | None]:
+        assert self._before is not None
+        before, self._before = self._before, {}
+        return {key: now for key, old in before.items() if (now := self.current.get(key)) != old}
+
+
+class Output(Values[K, V]):
+    """Filled by stages. Only one computation at a time may emit a given key."""
+
+    def __init__(self, graph: Graph, *, log_changes: bool = False) -> None:
+        super().__init__(graph, log_changes=log_changes)
+        self._emissions: dict[K, int] = {}
+
+    def emit(self, key: K, value: V) -> None:
+        self._graph.emitted += (self, key, value)
+
+    def add(self, key: K, value: V) -> V:
+        self._emissions[key] = self._emissions.get(key, 0) + 1
+        self.set(key, value)
+        return self.current[key]
+
+    def withdraw(self, key: K, value: V) -> None:
+        # Counted, since a key's new owner may run before its old one lets go.
+        self._emissions[key] -= 1
+        if not self._emissions[key]:
+            del self._emissions[key]
+            self.set(key, None)
+
+
+class Index(Node[K], Generic[K, H]):
+    """The distinct values that stages emitted under each key, in no fixed order."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self._counts: dict[K, dict[H, int]] = {}
+
+    def get(self, key: K) -> Collection[H]:
+        self._note_read(key)
+        return self._counts.get(key, ())
+
+    def emit(self, key: K, value: H) -> None:
+        self._graph.emitted += (self, key, value)
+
+    def add(self, key: K, value: H) -> H:
+        counts = self._counts.setdefault(key, {})
+        counts[value] = count = counts.get(value, 0) + 1
+        if count == 1:
+            self._wake_readers(key)
+        return value
+
+    def withdraw(self, key: K, value: H) -> None:
+        counts = self._counts[key]
+        counts[value] -= 1
+        if not counts[value]:
+            del counts[value]
+            if not counts:
+                del self._counts[key]
+            self._wake_readers(key)
+
+
+class Table(Values[K, V]):
+    """Holds `compute(key)` for every key that ever changes in the nodes that it follows. None is absent."""
+
+    def __init__(
+        self, graph: Graph, compute: Callable[[K], V | None], *follows: Node[K], log_changes: bool = False
+    ) -> None:
+        super().__init__(graph, log_changes=log_changes)
+        self._compute = compute
+        self._computations: dict[K, _Computation] = {}
+        self.dirty: dict[K, None] = {}
+        graph.tables.append(self)
+        for node in follows:
+            node.followers.append(self)
+
+    def recompute(self, key: K) -> None:
+        graph = self._graph
+        computation = self._computations.pop(key, None) or _Computation(self, key)
+        graph.running, graph.reads, graph.emitted = computation, [], []
+        try:
+            value = self._compute(key)
+        except Exception as error:
+            graph.failures.append(Failure(key, error))
+            _replace_reads(computation, tuple(graph.reads))
+        else:
+            _replace_reads(computation, tuple(graph.reads))
+            _replace_emissions(computation, graph.emitted)
+            self.set(key, value)
+        finally:
+            graph.running = None
+        if computation.reads or computation.emitted:
+            self._computations[key] = computation
+
+
+def _replace_reads(computation: _Computation, reads: tuple[Any, ...]) -> None:
+    old = computation.reads
+    if reads == old:
+        return
+    for at in range(0, len(old), 2):
+        old[at].drop_reader(old[at + 1], computation)
+    for at in range(0, len(reads), 2):
+        reads[at].add_reader(reads[at + 1], computation)
+    computation.reads = reads
+
+
+def _replace_emissions(computation: _Computation, emitted: list[Any]) -> None:
+    old = computation.emitted
+    if tuple(emitted) == old:
+        return
+    # Adding first keeps an unchanged value from ever looking absent.
+    for at in range(0, len(emitted), 3):
+        emitted[at + 2] = emitted[at].add(emitted[at + 1], emitted[at + 2])
+    for at in range(0, len(old), 3):
+        old[at].withdraw(old[at + 1], old[at + 2])
+    computation.emitted = tuple(emitted)

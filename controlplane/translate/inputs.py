@@ -1,0 +1,52 @@
+"""All that translation reads: objects, settings, and what the rest of the daemon reports."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from controlplane.model.fleets import Exposure
+from controlplane.model.status import Address
+from controlplane.objects.kinds import KINDS
+from controlplane.objects.meta import Key, KubeObject
+from controlplane.translate.graph import Graph, Values
+
+T = TypeVar("T", bound=KubeObject)
+
+GATEWAY_CONTROLLER = "holdfast.dev/gateway-controller"
+INGRESS_CONTROLLER = "holdfast.dev/ingress-controller"
+
+
+@dataclass(frozen=True)
+class TranslationSettings:
+    gateway_controller: str = GATEWAY_CONTROLLER
+    ingress_controller: str = INGRESS_CONTROLLER
+    namespace: str = "holdfast-system"
+    publish_addresses: tuple[Address, ...] = ()
+    provisioned: bool = False
+    """Whether a provisioner reports an Exposure for every fleet."""
+    allow_external_name: bool = False
+
+
+class Inputs:
+    def __init__(self, graph: Graph, settings: TranslationSettings) -> None:
+        self.settings = settings
+        self.by_kind: dict[str, Values[Key, Any]] = {kind: Values(graph) for kind in KINDS}
+        self.exposures: Values[str, Exposure] = Values(graph)
+        self.rejections: Values[str, str] = Values(graph)
+
+    def of(self, kind: type[T]) -> Values[Key, T]:
+        return self.by_kind[kind.KIND]
+
+    def get(self, kind: type[T], namespace: str, name: str) -> T | None:
+        return self.of(kind).get(Key(kind.KIND, namespace, name))
+
+    def exposure(self, fleet: str) -> Exposure | None:
+        """How clients reach a fleet. None until the provisioner has looked, so that status does not flap."""
+        published = self.settings.publish_addresses
+        if not self.settings.provisioned:
+            return Exposure(published)
+        found = self.exposures.get(fleet)
+        if found is None or found.addresses or not published:
+            return found
+        if found.reason == "AddressNotAssigned":
+            return Exposure(published)
+        return Exposure(published, found.reason, found.message)

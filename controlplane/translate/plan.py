@@ -1,0 +1,67 @@
+"""Where the Gateway API stages and the Ingress stages put their results."""
+
+from typing import NamedTuple
+
+from controlplane.model.backends import Backend, FleetName, TlsMaterial
+from controlplane.model.fleets import Fleet, ProxyOptions
+from controlplane.model.listeners import Chain, ListenerKey, ServerTls
+from controlplane.model.routes import HostKey, VirtualHost
+from controlplane.model.status import DesiredStatus
+from controlplane.objects.meta import Key
+from controlplane.translate.graph import Graph, Index, Output
+from controlplane.translate.inputs import Inputs, TranslationSettings
+
+GATEWAY_RANK = 0
+INGRESS_RANK = 1
+
+
+class ChainOffer(NamedTuple):
+    rank: int
+    """Of two chains for one server name, the lower rank is used. A rank offers each name once."""
+    chain: Chain
+
+
+class Site(NamedTuple):
+    """A hostname on a port. `*` stands for all, and is the only one for TCP and UDP."""
+
+    fleet: str
+    port: int
+    hostname: str
+    udp: bool = False
+
+
+class Claim(NamedTuple):
+    """The Gateway API listener that holds a site, having no conflict."""
+
+    owner: Key
+    listener: str
+    protocol: str
+    serving: bool
+    """If not, as with a broken certificate, its traffic is refused and not left to a broader listener."""
+    tls: ServerTls | None = None
+
+
+class Plan:
+    def __init__(self, settings: TranslationSettings) -> None:
+        self.graph = graph = Graph()
+        self.inputs = Inputs(graph, settings)
+        self.settings = settings
+
+        self.fleets: Output[str, Fleet] = Output(graph, log_changes=True)
+        self.options: Output[str, ProxyOptions] = Output(graph)
+        self.statuses: Output[Key, DesiredStatus] = Output(graph, log_changes=True)
+        self.claims: Output[Site, Claim] = Output(graph)
+        self.chains: Index[ListenerKey, ChainOffer] = Index(graph)
+        self.gateway_hosts: Output[HostKey, VirtualHost] = Output(graph)
+        self.ingress_hosts: Output[HostKey, VirtualHost] = Output(graph)
+        self.backends: Index[FleetName, Backend] = Index(graph)
+        self.tls_material: Index[FleetName, TlsMaterial] = Index(graph)
+
+    def use_backend(self, fleet: str, backend: Backend) -> str:
+        """Give the fleet this backend and its endpoints, and return the name to refer to it by."""
+        self.backends.emit(FleetName(fleet, backend.name), backend)
+        return backend.name
+
+    def use_tls_material(self, fleet: str, material: TlsMaterial) -> str:
+        self.tls_material.emit(FleetName(fleet, material.name), material)
+        return material.name
