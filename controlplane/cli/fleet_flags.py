@@ -1,0 +1,36 @@
+"""The pair of flags by which a command names one fleet."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from controlplane.errors import UserError
+
+GatewayFlag = Annotated[
+    str | None,
+    typer.Option(metavar="NS/NAME", envvar="HOLDFAST_GATEWAY", help="The Gateway that the proxy serves."),
+]
+IngressClassFlag = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", envvar="HOLDFAST_INGRESS_CLASS", help="The IngressClass that the proxy serves."
+    ),
+]
+
+_NAMESPACE = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+_NAME = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
+
+
+def chosen_fleet(gateway: str | None, ingress_class: str | None) -> str:
+    from controlplane.model.fleets import gateway_fleet, ingress_fleet
+
+    if gateway is not None and ingress_class is None:
+        if not re.fullmatch(f"{_NAMESPACE}/{_NAME}", gateway):
+            raise UserError(f"--gateway must be NAMESPACE/NAME, such as default/web, not {gateway!r}")
+        return gateway_fleet(*gateway.split("/"))
+    if ingress_class is not None and gateway is None:
+        if not re.fullmatch(_NAME, ingress_class):
+            raise UserError(f"--ingress-class must be the name of an IngressClass, not {ingress_class!r}")
+        return ingress_fleet(ingress_class)
+    raise UserError("give exactly one of --gateway NS/NAME and --ingress-class NAME")
