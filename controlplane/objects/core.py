@@ -59,7 +59,7 @@ class EndpointSlice(KubeObject, frozen=True):
     ports: tuple[EndpointPort, ...] | None = None
 
 
-_SECRET_KEYS_READ = frozenset({"tls.crt", "tls.key", "ca.crt", "auth"})
+_SECRET_KEYS_READ = frozenset({"tls.crt", "tls.key", "ca.crt", "ca.crl", "auth"})
 # A basic-auth map has user names for keys, so its entries are known by their values.
 _PASSWORD_HASH = re.compile(rb"(\{[A-Z0-9]+\}|\$[a-z0-9]+\$)\S{1,200}\s*")
 

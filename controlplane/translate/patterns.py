@@ -28,7 +28,7 @@ def checked_regex(pattern: str) -> str:
     if size > MAX_PROGRAM_SIZE:
         raise Problem(
             "UnsupportedValue",
-            f"{pattern!r} is too complex: its RE2 program size is {size}, and the limit is {MAX_PROGRAM_SIZE}",
+            f"{pattern!r} is too complex: its RE2 program size is {size}, over {MAX_PROGRAM_SIZE}",
         )
     return pattern
 

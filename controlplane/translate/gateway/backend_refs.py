@@ -1,0 +1,102 @@
+"""A route's backendRefs, resolved for one Gateway."""
+
+import msgspec
+
+from controlplane.model.backends import Backend, BackendProtocol, Certificate, ClientTls, TlsMaterial
+from controlplane.objects.core import Service, ServicePort
+from controlplane.objects.meta import Key
+from controlplane.objects.routes import GRPCRoute, HTTPRoute, ServiceRef, UDPRoute
+from controlplane.translate.backends import find_port, service_backend
+from controlplane.translate.gateway.backend_tls import BackendTlsStages
+from controlplane.translate.gateway.conditions import Fault, fault_of
+from controlplane.translate.gateway.references import References, described
+from controlplane.translate.graph import Values
+from controlplane.translate.plan import Plan
+from controlplane.translate.problem import Problem
+
+_HTTP2_PROTOCOLS = ("kubernetes.io/h2c", "h2c", "http2", "grpc")
+_HTTP1_PROTOCOLS = ("kubernetes.io/ws", "kubernetes.io/wss")
+
+
+class BackendResolver:
+    """Collects what the references need, and what is wrong with them."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        references: References,
+        policies: BackendTlsStages,
+        client_certificates: Values[Key, Certificate],
+        route: Key,
+        gateway: Key,
+        *,
+        opaque: bool,
+    ) -> None:
+        """`opaque` traffic is passed on as it came, so no BackendTLSPolicy wraps it."""
+        self._plan = plan
+        self._references = references
+        self._policies = policies
+        self._client_certificates = client_certificates
+        self._route = route
+        self._gateway = gateway
+        self._opaque = opaque
+        self._backends: list[Backend] = []
+        self._material: list[TlsMaterial] = []
+        self.unresolved: list[Fault] = []
+
+    def resolve(self, ref: ServiceRef) -> str | Fault:
+        try:
+            backend = self._backend(ref)
+        except Problem as problem:
+            self.unresolved.append(fault_of(problem))
+            return self.unresolved[-1]
+        self._backends.append(backend)
+        return backend.name
+
+    def hand_to(self, fleet: str) -> None:
+        for backend in self._backends:
+            self._plan.use_backend(fleet, backend)
+        for material in self._material:
+            self._plan.use_tls_material(fleet, material)
+
+    def _backend(self, ref: ServiceRef) -> Backend:
+        if (ref.group, ref.kind) != ("", Service.KIND):
+            raise Problem("InvalidKind", f"{described(ref)} is not a Service")
+        key = Key(Service.KIND, ref.namespace or self._route.namespace, ref.name)
+        self._references.require_grant(self._route, key)
+        if ref.port is None:
+            raise Problem("UnsupportedValue", f"the reference to {key} has no port")
+        if not self._opaque:
+            self._policies.note_use(key, self._gateway)
+        udp = self._route.kind == UDPRoute.KIND
+        service, port = find_port(self._plan.inputs, key.namespace, key.name, ref.port, udp=udp)
+        tls = None if self._opaque else self._tls(key, port)
+        return service_backend(service, port, self._protocol(key, port, tls), tls)
+
+    def _protocol(self, service: Key, port: ServicePort, tls: ClientTls | None) -> BackendProtocol:
+        if self._route.kind == UDPRoute.KIND:
+            return BackendProtocol.UDP
+        if self._route.kind not in (HTTPRoute.KIND, GRPCRoute.KIND):
+            return BackendProtocol.TCP
+        spoken = (port.app_protocol or "").lower()
+        where = f"port {port.port} of {service} has appProtocol {spoken}"
+        if spoken.startswith("kubernetes.io/") and spoken not in _HTTP1_PROTOCOLS + _HTTP2_PROTOCOLS:
+            raise Problem("UnsupportedProtocol", f"{where}, which is not supported")
+        if spoken == "kubernetes.io/wss" and tls is None:
+            raise Problem("UnsupportedProtocol", f"{where}, which needs a BackendTLSPolicy")
+        if self._route.kind == GRPCRoute.KIND or spoken in _HTTP2_PROTOCOLS:
+            return BackendProtocol.HTTP2
+        return BackendProtocol.HTTP1
+
+    def _tls(self, service: Key, port: ServicePort) -> ClientTls | None:
+        policy = self._policies.policy_for(service, port.name)
+        if policy is None:
+            return None
+        if policy.refused:
+            raise Problem("InvalidBackendTLSPolicy", f"{policy.key}: {policy.refused.message}")
+        if policy.trust:
+            self._material.append(policy.trust)
+        if (identity := self._client_certificates.get(self._gateway)) is None:
+            return policy.tls
+        self._material.append(identity)
+        return msgspec.structs.replace(policy.tls, certificate=identity.name)

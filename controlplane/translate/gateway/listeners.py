@@ -1,0 +1,115 @@
+"""One listener of a Gateway or ListenerSet, checked by itself."""
+
+from typing import NamedTuple
+
+from controlplane.model.backends import TlsMaterial, TrustBundle
+from controlplane.model.listeners import ClientValidation, ServerTls
+from controlplane.model.value import Value
+from controlplane.objects.gateway import GATEWAY_GROUP, FrontendValidation, Gateway, ListenerSpec
+from controlplane.objects.meta import Key
+from controlplane.translate.gateway.conditions import Fault, fault_of, merged
+from controlplane.translate.gateway.references import References
+from controlplane.translate.hostnames import ANY_HOST
+from controlplane.translate.plan import Site
+from controlplane.translate.problem import Problem
+
+_ROUTE_KINDS = {
+    "HTTP": ("HTTPRoute", "GRPCRoute"),
+    "HTTPS": ("HTTPRoute", "GRPCRoute"),
+    "TLS": ("TLSRoute",),
+    "TCP": ("TCPRoute",),
+    "UDP": ("UDPRoute",),
+}
+
+
+class ListenerId(NamedTuple):
+    owner: Key
+    name: str
+
+
+class CheckedListener(Value, frozen=True):
+    spec: ListenerSpec
+    site: Site
+    kinds: tuple[str, ...]
+    refused: Fault | None = None
+    """Why it is not Accepted, conflicts aside."""
+    unresolved: Fault | None = None
+    tls: ServerTls | None = None
+    tls_material: tuple[TlsMaterial, ...] = ()
+
+    @property
+    def known_protocol(self) -> bool:
+        return self.spec.protocol in _ROUTE_KINDS
+
+    @property
+    def usable(self) -> bool:
+        return not self.refused and (self.tls is not None or not terminates_tls(self.spec))
+
+
+def terminates_tls(spec: ListenerSpec) -> bool:
+    return spec.protocol in ("HTTPS", "TLS") and (spec.tls is None or spec.tls.mode == "Terminate")
+
+
+def check_listener(
+    references: References, gateway: Gateway, fleet: str, owner: Key, spec: ListenerSpec
+) -> CheckedListener:
+    hostname = spec.hostname if spec.hostname and spec.protocol not in ("TCP", "UDP") else ANY_HOST
+    site = Site(fleet, spec.port, hostname, udp=spec.protocol == "UDP")
+    if spec.protocol not in _ROUTE_KINDS:
+        message = f"protocol {spec.protocol} is not one of {', '.join(_ROUTE_KINDS)}"
+        return CheckedListener(spec, site, (), Fault("UnsupportedProtocol", message))
+    kinds, wrong_kinds = _route_kinds(spec)
+    if not terminates_tls(spec):
+        refused = None
+        if spec.protocol == "HTTPS":
+            refused = Fault("UnsupportedValue", "an HTTPS listener must terminate TLS")
+        return CheckedListener(spec, site, kinds, refused, wrong_kinds)
+
+    material: dict[str, TlsMaterial] = {}
+    faults: list[Fault | None] = []
+    for ref in spec.tls.certificate_refs if spec.tls else ():
+        try:
+            found = references.certificate(owner, ref)
+            material[found.name] = found
+        except Problem as problem:
+            faults.append(fault_of(problem))
+    if not material and not faults:
+        faults.append(Fault("InvalidCertificateRef", "tls.certificateRefs is empty"))
+    certificates = tuple(material)
+
+    refused = client_validation = None
+    if validation := _client_validation(gateway, spec):
+        pem, problems = references.authorities(
+            gateway.key, validation.ca_certificate_refs, "InvalidCACertificateKind"
+        )
+        faults += map(fault_of, problems)
+        if pem:
+            trust = TrustBundle(f"clients:{spec.port}", pem)
+            material[trust.name] = trust
+            client_validation = ClientValidation(trust.name, validation.mode != "AllowInsecureFallback")
+        else:
+            refused = Fault("NoValidCACertificate", "no CA certificate to check clients against is usable")
+    tls = ServerTls(certificates, client_validation) if certificates and not refused else None
+    unresolved = merged([*faults, wrong_kinds])
+    return CheckedListener(spec, site, kinds, refused, unresolved, tls, tuple(material.values()))
+
+
+def _route_kinds(spec: ListenerSpec) -> tuple[tuple[str, ...], Fault | None]:
+    possible = _ROUTE_KINDS[spec.protocol]
+    asked = spec.allowed_routes.kinds
+    if not asked:
+        return possible, None
+    valid = [each for each in asked if each.group == GATEWAY_GROUP and each.kind in possible]
+    wrong = ", ".join(f"{each.kind}.{each.group}" for each in asked if each not in valid)
+    fault = Fault("InvalidRouteKinds", f"protocol {spec.protocol} cannot carry {wrong}") if wrong else None
+    return tuple(dict.fromkeys(each.kind for each in valid)), fault
+
+
+def _client_validation(gateway: Gateway, spec: ListenerSpec) -> FrontendValidation | None:
+    # The specification applies it to HTTPS listeners only.
+    if spec.protocol != "HTTPS":
+        return None
+    frontend = gateway.spec.tls.frontend
+    return next(
+        (each.tls for each in frontend.per_port if each.port == spec.port), frontend.default
+    ).validation

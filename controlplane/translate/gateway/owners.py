@@ -1,0 +1,140 @@
+"""GatewayClasses, and the two kinds that own listeners: Gateways and ListenerSets."""
+
+import ipaddress
+
+import msgspec
+
+from controlplane.model.backends import Certificate
+from controlplane.model.fleets import ProxyOptions, gateway_fleet
+from controlplane.model.status import ClassStatus
+from controlplane.model.value import Value
+from controlplane.objects.gateway import GATEWAY_GROUP, Gateway, GatewayClass, ListenerSet
+from controlplane.objects.meta import Key
+from controlplane.objects.settings import ProxySettingsSpec
+from controlplane.translate.gateway.conditions import Fault, condition, fault_of, merged
+from controlplane.translate.gateway.features import NEED_PROVISIONING, SUPPORTED_FEATURES
+from controlplane.translate.gateway.listeners import CheckedListener, check_listener
+from controlplane.translate.gateway.references import References
+from controlplane.translate.graph import Table
+from controlplane.translate.plan import Plan
+from controlplane.translate.problem import Problem
+from controlplane.translate.settings import fleet_settings
+
+Rank = tuple[int, str, str]
+
+
+class OurGateway(Value, frozen=True):
+    gateway: Gateway
+    fleet: str
+    settings: ProxySettingsSpec | None
+    refused: Fault | None
+    """Bad parameters or addresses. Its listeners are still served, so that a typo takes no traffic down."""
+    client_certificate: Certificate | None
+    unresolved: Fault | None
+
+
+class Owner(Value, frozen=True):
+    """A Gateway of ours, or a ListenerSet that names one."""
+
+    gateway: Key
+    fleet: str
+    generation: int
+    rank: Rank
+    """The lower rank wins a conflict."""
+    listeners: tuple[CheckedListener, ...]
+    allowed: bool = True
+
+
+class OwnerStages:
+    def __init__(self, plan: Plan, references: References) -> None:
+        self._plan = plan
+        self._inputs = inputs = plan.inputs
+        self._references = references
+        Table(plan.graph, self._class_status, inputs.of(GatewayClass))
+        self.gateways = Table(plan.graph, self._gateway, inputs.of(Gateway))
+        self.owners = Table(plan.graph, self._owner, self.gateways, inputs.of(ListenerSet))
+
+    def _our_class(self, name: str) -> GatewayClass | None:
+        found = self._inputs.get(GatewayClass, "", name)
+        ours = found and found.spec.controller_name == self._plan.settings.gateway_controller
+        return found if ours else None
+
+    def _class_status(self, key: Key) -> None:
+        if (found := self._our_class(key.name)) is None:
+            return
+        fault = None
+        try:
+            fleet_settings(self._inputs, found.spec.parameters_ref)
+        except Problem as problem:
+            fault = fault_of(problem)
+        provisioned = self._plan.settings.provisioned
+        features = tuple(each for each in SUPPORTED_FEATURES if provisioned or each not in NEED_PROVISIONING)
+        status = ClassStatus(found.metadata.generation, (condition("Accepted", fault),), features)
+        self._plan.statuses.emit(key, status)
+
+    def _gateway(self, key: Key) -> OurGateway | None:
+        gateway = self._inputs.of(Gateway).get(key)
+        if gateway is None or (its_class := self._our_class(gateway.spec.gateway_class_name)) is None:
+            return None
+        fleet = gateway_fleet(key.namespace, key.name)
+        own_parameters = gateway.spec.infrastructure.parameters_ref
+        if own_parameters:
+            own_parameters = msgspec.structs.replace(own_parameters, namespace=key.namespace)
+        settings, options, bad_parameters = None, ProxyOptions(), None
+        try:
+            settings, options = fleet_settings(self._inputs, its_class.spec.parameters_ref, own_parameters)
+        except Problem as problem:
+            bad_parameters = fault_of(problem)
+        self._plan.options.emit(fleet, options)
+        refused = merged([self._unsupported_address(gateway), bad_parameters])
+
+        client_certificate = unresolved = None
+        if ref := gateway.spec.tls.backend.client_certificate_ref:
+            try:
+                client_certificate = self._references.certificate(key, ref)
+            except Problem as problem:
+                denied = problem.reason == "RefNotPermitted"
+                unresolved = Fault(
+                    problem.reason if denied else "InvalidClientCertificateRef", problem.message
+                )
+        return OurGateway(
+            gateway, fleet, None if refused else settings, refused, client_certificate, unresolved
+        )
+
+    def _unsupported_address(self, gateway: Gateway) -> Fault | None:
+        # A Service can ask its load balancer for an IP address, but not for a name.
+        supported = ("IPAddress",) if self._plan.settings.provisioned else ("IPAddress", "Hostname")
+        for address in gateway.spec.addresses:
+            if address.type not in supported:
+                return Fault("UnsupportedAddress", f"address type {address.type} is not supported")
+            if address.type == "IPAddress" and address.value:
+                try:
+                    ipaddress.ip_address(address.value)
+                except ValueError:
+                    return Fault("UnsupportedAddress", f"{address.value!r} is not an IP address")
+        return None
+
+    def _owner(self, key: Key) -> Owner | None:
+        source: Gateway | ListenerSet
+        if key.kind == Gateway.KIND:
+            if (ours := self.gateways.get(key)) is None:
+                return None
+            source, rank = ours.gateway, (0, "", "")
+        else:
+            if (listener_set := self._inputs.of(ListenerSet).get(key)) is None:
+                return None
+            ref = listener_set.spec.parent_ref
+            if (ref.group, ref.kind) != (GATEWAY_GROUP, Gateway.KIND):
+                return None
+            if (ours := self.gateways.get(Key(ref.kind, ref.namespace or key.namespace, ref.name))) is None:
+                return None
+            source, rank = listener_set, (1, *listener_set.seniority)
+        gateway, generation = ours.gateway, source.metadata.generation
+        if source is not gateway and not self._references.admits(
+            gateway.spec.allowed_listeners.namespaces, "None", gateway.metadata.namespace, key.namespace
+        ):
+            return Owner(gateway.key, ours.fleet, generation, rank, (), allowed=False)
+        listeners = tuple(
+            check_listener(self._references, gateway, ours.fleet, key, spec) for spec in source.spec.listeners
+        )
+        return Owner(gateway.key, ours.fleet, generation, rank, listeners)

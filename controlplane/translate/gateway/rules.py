@@ -1,0 +1,150 @@
+"""The rules of one route, lowered to the model."""
+
+import re
+from dataclasses import dataclass, field
+
+from controlplane.model.listeners import StreamTarget
+from controlplane.model.routes import (
+    Action,
+    Branch,
+    Forward,
+    Match,
+    Origin,
+    PathKind,
+    ReplacePrefix,
+    Respond,
+    Retry,
+    Rule,
+)
+from controlplane.objects.routes import (
+    BackendRef,
+    GrpcMatch,
+    GrpcRule,
+    HttpMatch,
+    HttpRetry,
+    HttpRule,
+    Route,
+    StreamRoute,
+)
+from controlplane.translate.gateway.backend_refs import BackendResolver
+from controlplane.translate.gateway.conditions import Fault, fault_of
+from controlplane.translate.gateway.filters import Effects, effects_of
+from controlplane.translate.gateway.matches import Precedence, grpc_match, http_match
+from controlplane.translate.problem import Problem
+
+_DURATION = re.compile(r"(?:\d{1,5}(?:ms|h|m|s)){1,4}")
+_DURATION_PART = re.compile(r"(\d+)(ms|h|m|s)")
+_MILLISECONDS = {"h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
+_DEFAULT_RETRY_ATTEMPTS = 2
+_MAX_RETRY_ATTEMPTS = 1000
+
+
+@dataclass
+class LoweredRoute:
+    rules: list[tuple[Precedence, Rule]] = field(default_factory=list)
+    targets: tuple[StreamTarget, ...] = ()
+    invalid: list[Fault] = field(default_factory=list)
+    """One for each rule that is not served as written."""
+
+
+def lower_route(route: Route, backends: BackendResolver) -> LoweredRoute:
+    lowered = LoweredRoute()
+    if isinstance(route, StreamRoute):
+        refs = [ref for rule in route.spec.rules for ref in rule.backend_refs]
+        resolved = [(backends.resolve(ref), ref.weight) for ref in refs]
+        lowered.targets = tuple(
+            StreamTarget(name if isinstance(name, str) else None, weight)
+            for name, weight in resolved
+            if weight > 0
+        )
+        return lowered
+    rules: tuple[HttpRule | GrpcRule, ...] = route.spec.rules
+    for index, rule in enumerate(rules):
+        origin = Origin(route.key, index, rule.name)
+        where = f"spec.rules[{index}]"
+        matches: list[tuple[Precedence, Match]] = []
+        try:
+            matches = _matches(rule)
+            branches = _branches(rule, backends)
+            _check_prefix_edits(matches, branches)
+        except Problem as problem:
+            # With its matches known, the rule fails its requests, so that no broader rule takes them.
+            lowered.invalid.append(fault_of(problem, where))
+            branches = (Branch(_failure(rule, problem.message)),)
+        lowered.rules += ((precedence, Rule(origin, match, branches)) for precedence, match in matches)
+    return lowered
+
+
+def _matches(rule: HttpRule | GrpcRule) -> list[tuple[Precedence, Match]]:
+    if isinstance(rule, HttpRule):
+        return [http_match(each) for each in rule.matches or (HttpMatch(),)]
+    return [grpc_match(each) for each in rule.matches or (GrpcMatch(),)]
+
+
+def _failure(rule: HttpRule | GrpcRule, cause: str) -> Respond:
+    # A gRPC client sees 503 as UNAVAILABLE, which is what the specification asks for.
+    return Respond(500 if isinstance(rule, HttpRule) else 503, cause)
+
+
+def _branches(rule: HttpRule | GrpcRule, backends: BackendResolver) -> tuple[Branch, ...]:
+    if rule.session_persistence is not None:
+        raise Problem("UnsupportedValue", "sessionPersistence is not supported")
+    shared = effects_of(rule.filters, backends)
+    branches = []
+    for ref in rule.backend_refs:
+        effects = effects_of(rule.filters + ref.filters, backends) if ref.filters else shared
+        action = _action(rule, effects, ref, backends)
+        if ref.weight > 0:
+            branches.append(_branch(action, ref.weight, effects))
+    return tuple(branches) or (_branch(_action(rule, shared, None, backends), 1, shared),)
+
+
+def _branch(action: Action, weight: int, effects: Effects) -> Branch:
+    return Branch(action, weight, effects.request_headers, effects.response_headers, effects.cors)
+
+
+def _action(
+    rule: HttpRule | GrpcRule, effects: Effects, ref: BackendRef | None, backends: BackendResolver
+) -> Action:
+    backend = backends.resolve(ref) if ref else Fault("", "the rule has no backend with a weight above zero")
+    if effects.closed:
+        return _failure(rule, effects.closed.message)
+    if effects.redirect:
+        return effects.redirect
+    if isinstance(backend, Fault):
+        return _failure(rule, backend.message)
+    if isinstance(rule, GrpcRule):
+        return Forward(backend, effects.host, mirrors=tuple(effects.mirrors))
+    return Forward(
+        backend,
+        effects.host,
+        effects.path,
+        tuple(effects.mirrors),
+        timeout=_seconds(rule.timeouts.request),
+        attempt_timeout=_seconds(rule.timeouts.backend_request),
+        retry=_retry(rule.retry) if rule.retry else None,
+    )
+
+
+def _check_prefix_edits(matches: list[tuple[Precedence, Match]], branches: tuple[Branch, ...]) -> None:
+    actions = (branch.action for branch in branches)
+    replaces_prefix = any(not isinstance(a, Respond) and isinstance(a.path, ReplacePrefix) for a in actions)
+    if replaces_prefix and any(match.path.kind is not PathKind.PREFIX for _, match in matches):
+        raise Problem("UnsupportedValue", "ReplacePrefixMatch needs a match of type PathPrefix")
+
+
+def _retry(spec: HttpRetry) -> Retry:
+    attempts = _DEFAULT_RETRY_ATTEMPTS if spec.attempts is None else spec.attempts
+    if not 0 <= attempts <= _MAX_RETRY_ATTEMPTS:
+        raise Problem("UnsupportedValue", f"retry.attempts must be from 0 to {_MAX_RETRY_ATTEMPTS}")
+    return Retry(attempts, spec.codes, _seconds(spec.backoff))
+
+
+def _seconds(duration: str | None) -> float | None:
+    """None for a duration that is unset or zero, both of which mean no limit."""
+    if duration is None:
+        return None
+    if not _DURATION.fullmatch(duration):
+        raise Problem("UnsupportedValue", f"{duration!r} is not a duration such as 15s or 500ms")
+    total = sum(int(count) * _MILLISECONDS[unit] for count, unit in _DURATION_PART.findall(duration))
+    return total / 1000 or None
