@@ -1,12 +1,37 @@
-"""The proxy settings of a fleet, from the parameters of its class and its Gateway."""
+"""The proxy settings of a fleet, from the parameters of its class and its Gateway.
 
-from typing import NamedTuple
+The CRD checks much of this too, but manifests in files never meet it.
+"""
+
+import ipaddress
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
 
 from controlplane.model.fleets import ProxyOptions
 from controlplane.objects.gateway import ObjectRef
-from controlplane.objects.settings import SETTINGS_GROUP, ProxySettings, ProxySettingsSpec
+from controlplane.objects.meta import Fields
+from controlplane.objects.quantity import duration_seconds, parse_quantity
+from controlplane.objects.settings import (
+    SETTINGS_GROUP,
+    Placement,
+    ProxySettings,
+    ProxySettingsSpec,
+    Resources,
+    ServiceSettings,
+)
 from controlplane.translate.inputs import Inputs
 from controlplane.translate.problem import Problem
+
+F = TypeVar("F", bound=Fields)
+T = TypeVar("T")
+
+_INVALID = "InvalidParameters"
+_SERVICE_TYPES_BY_REACH = ("ClusterIP", "NodePort", "LoadBalancer")
+_GUARDED_GROUPS = ("image", "placement", "service")
+_LEAST_MEMORY = 64 << 20
+_LONGEST_DRAIN = 86400
 
 
 class FleetSettings(NamedTuple):
@@ -17,11 +42,163 @@ class FleetSettings(NamedTuple):
 def fleet_settings(inputs: Inputs, of_class: ObjectRef | None, own: ObjectRef | None = None) -> FleetSettings:
     """`own` is a Gateway's reference, with the Gateway's namespace filled in. Raises Problem."""
     spec = ProxySettingsSpec()
-    for ref in filter(None, (of_class, own)):
-        if (ref.group, ref.kind) != (SETTINGS_GROUP, ProxySettings.KIND):
-            raise Problem("InvalidParameters", f"parameters must be a ProxySettings of {SETTINGS_GROUP}")
-        found = inputs.get(ProxySettings, ref.namespace or inputs.settings.namespace, ref.name)
-        if found is None:
-            raise Problem("InvalidParameters", f"ProxySettings {ref.namespace}/{ref.name} does not exist")
-        spec = found.spec
-    return FleetSettings(spec, ProxyOptions())
+    if of_class is not None:
+        found = _find(inputs, of_class)
+        spec = _checked(found, found.spec)
+    if own is not None:
+        found = _find(inputs, own)
+        # A Gateway that names its class's own settings gains nothing by it.
+        if found.spec != spec:
+            _refuse_privileges(found, spec)
+            spec = _checked(found, _overlay(spec, found.spec))
+    return FleetSettings(spec, _options(spec))
+
+
+def _find(inputs: Inputs, ref: ObjectRef) -> ProxySettings:
+    if (ref.group, ref.kind) != (SETTINGS_GROUP, ProxySettings.KIND):
+        raise Problem(
+            _INVALID,
+            f"parameters must be a ProxySettings of group {SETTINGS_GROUP}, "
+            f"not a {ref.kind} of group {ref.group!r}",
+        )
+    namespace = ref.namespace or inputs.settings.namespace
+    found = inputs.get(ProxySettings, namespace, ref.name)
+    if found is None:
+        raise Problem(_INVALID, f"ProxySettings {namespace}/{ref.name} does not exist")
+    return found
+
+
+def _overlay(base: F, top: F) -> F:
+    """Lists and maps are replaced whole."""
+    changes: dict[str, Any] = {}
+    for name in top.__struct_fields__:
+        value = getattr(top, name)
+        if isinstance(value, Fields):
+            changes[name] = _overlay(getattr(base, name), value)
+        elif value is not None:
+            changes[name] = value
+    return msgspec.structs.replace(base, **changes)
+
+
+def _refuse_privileges(own: ProxySettings, of_class: ProxySettingsSpec) -> None:
+    """We create Pods and Services for people who may have no right to, so the class decides how far."""
+    if own.spec.gateways_may_set is not None:
+        raise Problem(_INVALID, f"{own.key}: gatewaysMaySet belongs in the settings of a class")
+    for group, field in _guarded_choices(own.spec, of_class):
+        if group not in (of_class.gateways_may_set or ()):
+            raise Problem(
+                _INVALID,
+                f"{own.key}: a Gateway may choose this {field} only if "
+                f"its GatewayClass's settings list {group!r} in gatewaysMaySet",
+            )
+
+
+def _guarded_choices(own: ProxySettingsSpec, of_class: ProxySettingsSpec) -> Iterator[tuple[str, str]]:
+    if own.image not in (None, of_class.image):
+        yield "image", "image"
+    if own.image_pull_secrets not in (None, of_class.image_pull_secrets):
+        yield "image", "imagePullSecrets"
+    for field in msgspec.structs.fields(Placement):
+        if getattr(own.placement, field.name) not in (None, getattr(of_class.placement, field.name)):
+            yield "placement", f"placement.{field.encode_name}"
+    service, limit = own.service, of_class.service
+    if service.type in _SERVICE_TYPES_BY_REACH:
+        reach = _SERVICE_TYPES_BY_REACH.index
+        # A node port would bypass whatever the class's load balancer enforces.
+        bypasses = service.type == "NodePort" and limit.load_balancer_source_ranges
+        if bypasses or reach(service.type) > reach(limit.type or "LoadBalancer"):
+            yield "service", "service.type"
+    if service.load_balancer_class not in (None, limit.load_balancer_class):
+        yield "service", "service.loadBalancerClass"
+    ranges = limit.load_balancer_source_ranges
+    if ranges and service.load_balancer_source_ranges not in (None, ranges):
+        yield "service", "service.loadBalancerSourceRanges"
+
+
+def _checked(source: ProxySettings, spec: ProxySettingsSpec) -> ProxySettingsSpec:
+    try:
+        _check_range("replicas", spec.replicas, 0, 1000)
+        _check_range("workerThreads", spec.worker_threads, 1, 256)
+        if spec.image is not None and spec.image.split() != [spec.image]:
+            raise ValueError(f"image: {spec.image!r} is not an image reference")
+        for group in spec.gateways_may_set or ():
+            _check_choice("gatewaysMaySet", group, _GUARDED_GROUPS)
+        _check_resources(spec.resources)
+        _check_service(spec.service)
+        for field, duration in (("drain.delay", spec.drain.delay), ("drain.timeout", spec.drain.timeout)):
+            if duration is not None and _parsed(field, duration_seconds, duration) > _LONGEST_DRAIN:
+                raise ValueError(f"{field}: {duration} is over the limit of 24h")
+        _options(spec)
+    except ValueError as error:
+        raise Problem(_INVALID, f"{source.key}: {error}") from None
+    return spec
+
+
+def _check_resources(resources: Resources) -> None:
+    for name in ("cpu", "memory"):
+        request, limit = (
+            None if amount is None else _parsed(f"resources.{side}.{name}", parse_quantity, str(amount))
+            for side in ("requests", "limits")
+            for amount in [getattr(getattr(resources, side), name)]
+        )
+        if limit is None:
+            continue
+        if request is not None and request > limit:
+            raise ValueError(f"resources.requests.{name} is above resources.limits.{name}")
+        if name == "memory" and limit < _LEAST_MEMORY:
+            raise ValueError("resources.limits.memory: Envoy needs at least 64Mi")
+
+
+def _check_service(service: ServiceSettings) -> None:
+    _check_choice("service.type", service.type, _SERVICE_TYPES_BY_REACH)
+    _check_choice("service.externalTrafficPolicy", service.external_traffic_policy, ("Local", "Cluster"))
+    families = ("SingleStack", "PreferDualStack", "RequireDualStack")
+    _check_choice("service.ipFamilyPolicy", service.ip_family_policy, families)
+    for cidr in service.load_balancer_source_ranges or ():
+        _parsed("service.loadBalancerSourceRanges", _network, cidr)
+
+
+def _check_range(field: str, value: int | None, least: int, most: int) -> None:
+    if value is not None and not least <= value <= most:
+        raise ValueError(f"{field}: {value} is not from {least} to {most}")
+
+
+def _check_choice(field: str, value: str | None, choices: Collection[str]) -> None:
+    if value is not None and value not in choices:
+        raise ValueError(f"{field}: {value!r} is not one of {', '.join(choices)}")
+
+
+def _parsed(field: str, parse: Callable[[str], T], text: str) -> T:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise ValueError(f"{field}: {error}") from None
+
+
+def _network(cidr: str) -> str:
+    # Python takes an IPv6 zone, and Envoy does not.
+    if "%" in cidr:
+        raise ValueError(f"{cidr!r} must not name a zone")
+    return str(ipaddress.ip_network(cidr, strict=False))
+
+
+def _options(spec: ProxySettingsSpec) -> ProxyOptions:
+    def timeout(field: str, duration: str | None, default: float) -> float:
+        return default if duration is None else _parsed(f"timeouts.{field}", duration_seconds, duration)
+
+    defaults, timeouts = ProxyOptions(), spec.timeouts
+    trusted = spec.client_address.trusted_proxies or ()
+    return ProxyOptions(
+        proxy_protocol=bool(spec.client_address.proxy_protocol),
+        trusted_proxies=tuple(
+            sorted({_parsed("clientAddress.trustedProxies", _network, c) for c in trusted})
+        ),
+        access_log=bool(spec.access_log.enabled),
+        request_headers_timeout=timeout(
+            "requestHeaders", timeouts.request_headers, defaults.request_headers_timeout
+        ),
+        stream_idle_timeout=timeout("streamIdle", timeouts.stream_idle, defaults.stream_idle_timeout),
+        connection_idle_timeout=timeout(
+            "connectionIdle", timeouts.connection_idle, defaults.connection_idle_timeout
+        ),
+    )
