@@ -43,7 +43,7 @@ class Backend(Value, frozen=True):
     tls: ClientTls | None = None
     connect_timeout: float | None = None
     dns_name: str | None = None
-    """Set for an ExternalName Service, which the proxy resolves and which has no endpoints here."""
+    """Set for an ExternalName Service or an outside host. The proxy resolves it, so it has no endpoints."""
 
 
 class Endpoint(Value, frozen=True, order=True):
@@ -66,6 +66,8 @@ class Certificate(Value, frozen=True):
 class TrustBundle(Value, frozen=True):
     name: str
     certificates: bytes
+    revoked: bytes = b""
+    """Certificate revocation lists, as PEM."""
 
 
 TlsMaterial = Certificate | TrustBundle

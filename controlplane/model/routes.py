@@ -3,6 +3,8 @@
 import enum
 from typing import NamedTuple
 
+from controlplane.model.guards import ExternalAuth, Guard, RateLimit
+from controlplane.model.templates import Template
 from controlplane.model.value import Value
 from controlplane.objects.meta import Key
 
@@ -13,6 +15,8 @@ class PathKind(enum.StrEnum):
     EXACT = "exact"
     PREFIX = "prefix"
     """Whole segments. The value has no trailing slash, except for the root."""
+    STRING_PREFIX = "string-prefix"
+    """Any path that starts with the value."""
     REGEX = "regex"
     """RE2, against the whole path without the query."""
 
@@ -38,11 +42,13 @@ class Match(Value, frozen=True):
 
 
 class HeaderEdits(Value, frozen=True):
-    """Values are plain text. Removals come first, then `set`, then `add`."""
+    """Values are plain text. Removals come first, then `set` and `computed`, then `add`."""
 
     set: tuple[tuple[str, str], ...] = ()
     add: tuple[tuple[str, str], ...] = ()
     remove: tuple[str, ...] = ()
+    computed: tuple[tuple[str, Template], ...] = ()
+    """Like `set`, but one that comes out empty is not set."""
 
 
 class ReplacePath(Value, frozen=True, tag=True):
@@ -55,7 +61,14 @@ class ReplacePrefix(Value, frozen=True, tag=True):
     prefix: str
 
 
-PathEdit = ReplacePath | ReplacePrefix
+class ReplaceMatch(Value, frozen=True, tag=True):
+    """The pattern is RE2 and matches the whole path. In the replacement, `\\1` is its first group."""
+
+    pattern: str
+    replacement: str
+
+
+PathEdit = ReplacePath | ReplacePrefix | ReplaceMatch
 
 
 class Mirror(Value, frozen=True):
@@ -71,6 +84,15 @@ class Retry(Value, frozen=True):
     backoff: float | None = None
 
 
+class CookieAffinity(Value, frozen=True):
+    """The proxy sets a cookie that keeps a client on one endpoint while that endpoint lasts."""
+
+    name: str
+    path: str = "/"
+    max_age: int | None = None
+    attributes: tuple[tuple[str, str], ...] = ()
+
+
 class Forward(Value, frozen=True, tag=True):
     """Times are in seconds, and None is no limit."""
 
@@ -81,6 +103,11 @@ class Forward(Value, frozen=True, tag=True):
     timeout: float | None = None
     attempt_timeout: float | None = None
     retry: Retry | None = None
+    idle_timeout: float | None = None
+    """With no data either way. None leaves it to the listener."""
+    read_timeout: float | None = None
+    """With no data from the backend, once the whole request is sent."""
+    affinity: CookieAffinity | None = None
 
 
 class Redirect(Value, frozen=True, tag=True):
@@ -92,13 +119,20 @@ class Redirect(Value, frozen=True, tag=True):
     path: PathEdit | None = None
 
 
+class RedirectTo(Value, frozen=True, tag=True):
+    """A redirect that keeps nothing of the request but what the location names."""
+
+    status: int
+    location: Template
+
+
 class Respond(Value, frozen=True, tag=True):
     status: int
     cause: str
     """For operators; the client is not told."""
 
 
-Action = Forward | Redirect | Respond
+Action = Forward | Redirect | RedirectTo | Respond
 
 
 class Cors(Value, frozen=True):
@@ -109,6 +143,8 @@ class Cors(Value, frozen=True):
     expose_headers: tuple[str, ...] = ()
     credentials: bool = False
     max_age: int = 5
+    origin_patterns: tuple[str, ...] = ()
+    """More origins, as regexes."""
 
 
 class Branch(Value, frozen=True):
@@ -119,6 +155,10 @@ class Branch(Value, frozen=True):
     request_headers: HeaderEdits = HeaderEdits()
     response_headers: HeaderEdits = HeaderEdits()
     cors: Cors | None = None
+    max_body_bytes: int | None = None
+    rate_limits: tuple[RateLimit, ...] = ()
+    guards: tuple[Guard, ...] = ()
+    """Checked in order, after the limits."""
 
 
 class Origin(Value, frozen=True):
@@ -139,6 +179,7 @@ class Rule(Value, frozen=True, cache_hash=True):
             if isinstance(branch.action, Forward):
                 names.add(branch.action.backend)
                 names.update(mirror.backend for mirror in branch.action.mirrors)
+            names.update(guard.backend for guard in branch.guards if isinstance(guard, ExternalAuth))
         return names
 
 

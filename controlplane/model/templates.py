@@ -1,0 +1,32 @@
+"""Text with gaps that the proxy fills from each request. The text itself is never interpreted."""
+
+import enum
+
+
+class Variable(enum.Enum):
+    SCHEME = "$scheme"
+    HOST = "$host"
+    """Without the port."""
+    AUTHORITY = "$http_host"
+    PORT = "$server_port"
+    METHOD = "$request_method"
+    REQUEST_URI = "$request_uri"
+    """The path with its query."""
+    ESCAPED_REQUEST_URI = "$escaped_request_uri"
+    """Only in an ExternalAuth."""
+    PATH = "$uri"
+    ORIGIN = "$http_origin"
+    CLIENT_ADDRESS = "$remote_addr"
+    CLIENT_CERTIFICATE = "$ssl_client_escaped_cert"
+    CLIENT_SUBJECT = "$ssl_client_s_dn"
+    CLIENT_ISSUER = "$ssl_client_i_dn"
+    CLIENT_VERDICT = "$ssl_client_verify"
+    """SUCCESS, FAILED or NONE."""
+
+
+Template = tuple[str | Variable, ...]
+
+
+def spelled(template: Template) -> str:
+    """For display."""
+    return "".join(part if isinstance(part, str) else part.value for part in template)
