@@ -15,5 +15,6 @@ class ProvisionOptions:
     image: str = DEFAULT_PROXY_IMAGE
     workloads: bool = True
     """If not, users run their own proxies and only identities are made, on request."""
-    publish_addresses: tuple[str, ...] = ()
+    publish_addresses: tuple[object, ...] = ()
+    """If there are any, they stand for a NodePort Service in status."""
     resync_period: float = 300
