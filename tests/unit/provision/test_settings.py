@@ -1,0 +1,114 @@
+from pathlib import Path
+
+import msgspec
+import pytest
+import yaml
+
+from controlplane.objects.gateway import ObjectRef
+from controlplane.objects.settings import ProxySettings, ProxySettingsSpec
+from controlplane.translate.problem import Problem
+from controlplane.translate.settings import fleet_settings
+
+CRD = Path(__file__).parents[3] / "charts/holdfast/crds/proxysettings.yaml"
+
+
+class Objects(dict):
+    def get(self, kind, namespace, name):
+        document = {"metadata": {"namespace": namespace, "name": name}, "spec": self[namespace]}
+        return msgspec.convert(document, kind)
+
+
+def resolve(of_class, own):
+    refs = (ObjectRef("holdfast.dev", ProxySettings.KIND, "proxies", ns) for ns in ("edge", "shop"))
+    return fleet_settings(Objects(edge=of_class, shop=own), *refs)
+
+
+def test_a_gateways_settings_are_laid_over_its_classs_field_by_field():
+    spec, options = resolve(
+        {
+            "replicas": 3,
+            "image": "envoy:1",
+            "accessLog": {"enabled": True},
+            "timeouts": {"streamIdle": "1m30s"},
+        },
+        {
+            "replicas": 0,
+            "accessLog": {"enabled": False},
+            "clientAddress": {"trustedProxies": ["10.1.2.3/8", "::1"]},
+        },
+    )
+    assert (spec.replicas, spec.image) == (0, "envoy:1")
+    assert (options.access_log, options.stream_idle_timeout) == (False, 90)
+    assert options.trusted_proxies == ("10.0.0.0/8", "::1/128")
+
+
+@pytest.mark.parametrize(
+    ("of_class", "own", "group"),
+    [
+        ({}, {"image": "mine"}, "image"),
+        ({}, {"imagePullSecrets": [{"name": "theirs"}]}, "image"),
+        ({}, {"placement": {"tolerations": [{"operator": "Exists"}]}}, "placement"),
+        ({}, {"placement": {"priorityClassName": "system-node-critical"}}, "placement"),
+        ({"placement": {"nodeSelector": {"pool": "edge"}}}, {"placement": {"nodeSelector": {}}}, "placement"),
+        ({"service": {"type": "ClusterIP"}}, {"service": {"type": "LoadBalancer"}}, "service"),
+        ({}, {"service": {"loadBalancerClass": "public"}}, "service"),
+        (
+            {"service": {"loadBalancerSourceRanges": ["10.0.0.0/8"]}},
+            {"service": {"loadBalancerSourceRanges": []}},
+            "service",
+        ),
+        (
+            {"service": {"loadBalancerSourceRanges": ["10.0.0.0/8"]}},
+            {"service": {"type": "NodePort"}},
+            "service",
+        ),
+    ],
+)
+def test_a_privileged_choice_needs_the_classs_consent(of_class, own, group):
+    with pytest.raises(Problem, match=f"ProxySettings shop/proxies: .*'{group}' in gatewaysMaySet"):
+        resolve(of_class, own)
+    assert resolve(of_class | {"gatewaysMaySet": [group]}, own).spec != resolve(of_class, {}).spec
+
+
+def test_a_gateway_cannot_give_itself_consent():
+    with pytest.raises(Problem, match="belongs in the settings of a class"):
+        resolve({}, {"gatewaysMaySet": ["image"], "image": "mine"})
+
+
+def test_a_gateway_may_narrow_its_service():
+    assert resolve({}, {"service": {"type": "ClusterIP"}}).spec.service.type == "ClusterIP"
+
+
+@pytest.mark.parametrize(
+    ("own", "complaint"),
+    [
+        ({"replicas": -1}, "replicas: -1"),
+        ({"workerThreads": 0}, "workerThreads: 0"),
+        ({"resources": {"limits": {"memory": "1GB"}}}, "resources.limits.memory: '1GB' is not a quantity"),
+        ({"resources": {"limits": {"memory": "512m"}}}, "at least 64Mi"),
+        ({"resources": {"requests": {"cpu": 2}, "limits": {"cpu": "1500m"}}}, "requests.cpu is above"),
+        ({"service": {"type": "ExternalName"}}, "service.type: 'ExternalName'"),
+        ({"clientAddress": {"trustedProxies": ["lb.example"]}}, "clientAddress.trustedProxies: 'lb.example'"),
+        ({"clientAddress": {"trustedProxies": ["fe80::1%eth0"]}}, "zone"),
+        ({"timeouts": {"streamIdle": "30"}}, "timeouts.streamIdle: '30' is not a duration"),
+        ({"drain": {"timeout": "25h"}}, "drain.timeout"),
+    ],
+)
+def test_an_invalid_value_is_named_with_its_object(own, complaint):
+    with pytest.raises(Problem) as raised:
+        resolve({}, own)
+    assert raised.value.reason == "InvalidParameters"
+    assert raised.value.message.startswith("ProxySettings shop/proxies: ")
+    assert complaint in raised.value.message
+
+
+def test_the_crd_has_exactly_the_fields_that_are_read():
+    def compare(shape, schema):
+        fields = {field.encode_name: field for field in msgspec.structs.fields(shape)}
+        assert set(fields) == set(schema["properties"])
+        for name, field in fields.items():
+            if isinstance(field.default, msgspec.Struct):
+                compare(type(field.default), schema["properties"][name])
+
+    version = yaml.safe_load(CRD.read_text())["spec"]["versions"][0]
+    compare(ProxySettingsSpec, version["schema"]["openAPIV3Schema"]["properties"]["spec"])
