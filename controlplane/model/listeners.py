@@ -10,7 +10,10 @@ class ClientValidation(Value, frozen=True):
     trust: str
     """The name of a TrustBundle."""
     required: bool = True
-    """If not, a client with no certificate or a bad one is let in too."""
+    """If not, a client with no certificate is let in."""
+    enforced: bool = True
+    """If not, a client with a bad certificate is let in."""
+    max_depth: int | None = None
 
 
 class ServerTls(Value, frozen=True):

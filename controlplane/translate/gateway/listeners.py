@@ -86,7 +86,8 @@ def check_listener(
         if pem:
             trust = TrustBundle(f"clients:{spec.port}", pem)
             material[trust.name] = trust
-            client_validation = ClientValidation(trust.name, validation.mode != "AllowInsecureFallback")
+            strict = validation.mode != "AllowInsecureFallback"
+            client_validation = ClientValidation(trust.name, required=strict, enforced=strict)
         else:
             refused = Fault("NoValidCACertificate", "no CA certificate to check clients against is usable")
     tls = ServerTls(certificates, client_validation) if certificates and not refused else None

@@ -1,0 +1,126 @@
+"""Backends as clusters, and their endpoints."""
+
+import functools
+from datetime import timedelta
+
+from envoy_data_plane.envoy.config.cluster import v3 as clusters
+from envoy_data_plane.envoy.config.core import v3 as core
+from envoy_data_plane.envoy.config.endpoint import v3 as endpoints
+from envoy_data_plane.envoy.extensions.upstreams.http import v3 as upstreams
+from envoy_data_plane.envoy.type import v3 as types
+
+from controlplane.envoy.common import FROM_ADS, socket_address
+from controlplane.envoy.encoding import embed, encode, pack
+from controlplane.envoy.tls import client_socket
+from controlplane.model.backends import Backend, BackendProtocol, ClientTls, Endpoint
+from controlplane.xds.resource import Resource
+
+_CONNECT_TIMEOUT_SECONDS = 3
+_BUFFER_BYTES = 32 * 1024
+_UNBOUNDED = 1 << 30
+_HTTP_OPTIONS = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions"
+_ASSIGNMENT_LOCALITIES = 2
+_LOCALITY_ENDPOINTS = 2
+
+# During an outage nothing updates EndpointSlices, so the proxy must find dead endpoints itself. Only failures
+# to reach one count; what the application answers never does.
+_EJECT_UNREACHABLE = clusters.OutlierDetection(
+    split_external_local_origin_errors=True,
+    consecutive_local_origin_failure=3,
+    enforcing_consecutive_5xx=0,
+    enforcing_success_rate=0,
+    enforcing_local_origin_success_rate=0,
+    interval=timedelta(seconds=5),
+    base_ejection_time=timedelta(seconds=5),
+    max_ejection_time=timedelta(seconds=30),
+    max_ejection_percent=100,
+)
+
+# Envoy's defaults (1,024 requests, 3 retries at once) would fail requests that backends could serve.
+_NO_BREAKERS = clusters.CircuitBreakers(
+    thresholds=[
+        clusters.CircuitBreakersThresholds(
+            max_connections=_UNBOUNDED,
+            max_pending_requests=_UNBOUNDED,
+            max_requests=_UNBOUNDED,
+            max_retries=_UNBOUNDED,
+        )
+    ]
+)
+
+_FROM_EDS = encode(
+    clusters.Cluster(
+        type=clusters.ClusterDiscoveryType.EDS,
+        eds_cluster_config=clusters.ClusterEdsClusterConfig(eds_config=FROM_ADS),
+    )
+)
+
+
+def cluster(backend: Backend) -> Resource:
+    discovery = _from_dns(backend.name, backend.dns_name, backend.port) if backend.dns_name else _FROM_EDS
+    tuning = _tuning(backend.protocol, backend.tls, backend.connect_timeout or _CONNECT_TIMEOUT_SECONDS)
+    return Resource.of(embed(1, backend.name.encode()) + discovery + tuning)
+
+
+def load_assignment(name: str, addresses: tuple[Endpoint, ...]) -> Resource:
+    members = b"".join(map(_member, addresses))
+    return Resource.of(embed(1, name.encode()) + (members and embed(_ASSIGNMENT_LOCALITIES, members)))
+
+
+def _lb_endpoint(address: str, port: int) -> endpoints.LbEndpoint:
+    return endpoints.LbEndpoint(endpoint=endpoints.Endpoint(address=socket_address(address, port)))
+
+
+@functools.lru_cache(maxsize=16384)
+def _member(endpoint: Endpoint) -> bytes:
+    return embed(_LOCALITY_ENDPOINTS, encode(_lb_endpoint(endpoint.address, endpoint.port)))
+
+
+def _from_dns(name: str, host: str, port: int) -> bytes:
+    locality = endpoints.LocalityLbEndpoints(lb_endpoints=[_lb_endpoint(host, port)])
+    return encode(
+        clusters.Cluster(
+            type=clusters.ClusterDiscoveryType.STRICT_DNS,
+            dns_lookup_family=clusters.ClusterDnsLookupFamily.V4_PREFERRED,
+            # A slow resolver must not hold up the changes to every other cluster.
+            wait_for_warm_on_init=False,
+            load_assignment=endpoints.ClusterLoadAssignment(cluster_name=name, endpoints=[locality]),
+        )
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _tuning(protocol: BackendProtocol, tls: ClientTls | None, connect_timeout: float) -> bytes:
+    options = _http_options(protocol)
+    return encode(
+        clusters.Cluster(
+            connect_timeout=timedelta(seconds=connect_timeout),
+            per_connection_buffer_limit_bytes=_BUFFER_BYTES,
+            circuit_breakers=_NO_BREAKERS,
+            outlier_detection=_EJECT_UNREACHABLE,
+            # Ejected endpoints are used again only when next to no other is left.
+            common_lb_config=clusters.ClusterCommonLbConfig(healthy_panic_threshold=types.Percent(value=1)),
+            typed_extension_protocol_options={_HTTP_OPTIONS: pack(options)} if options else {},
+            transport_socket=client_socket(tls) if tls else None,
+        )
+    )
+
+
+def _http_options(protocol: BackendProtocol) -> upstreams.HttpProtocolOptions | None:
+    common = core.HttpProtocolOptions(idle_timeout=timedelta(seconds=60))
+    http2 = core.Http2ProtocolOptions(
+        initial_stream_window_size=1 << 18, initial_connection_window_size=1 << 22
+    )
+    match protocol:
+        case BackendProtocol.HTTP1:
+            explicit = upstreams.HttpProtocolOptionsExplicitHttpConfig(
+                http_protocol_options=core.Http1ProtocolOptions()
+            )
+        case BackendProtocol.HTTP2:
+            explicit = upstreams.HttpProtocolOptionsExplicitHttpConfig(http2_protocol_options=http2)
+        case BackendProtocol.AUTO:
+            auto = upstreams.HttpProtocolOptionsAutoHttpConfig(http2_protocol_options=http2)
+            return upstreams.HttpProtocolOptions(common_http_protocol_options=common, auto_config=auto)
+        case _:
+            return None
+    return upstreams.HttpProtocolOptions(common_http_protocol_options=common, explicit_http_config=explicit)

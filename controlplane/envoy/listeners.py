@@ -1,0 +1,122 @@
+"""Listeners and their filter chains. A chain whose bytes change has its connections drained."""
+
+from collections.abc import Generator
+from datetime import timedelta
+
+from envoy_data_plane.envoy.config.core import v3 as core
+from envoy_data_plane.envoy.config.listener import v3 as listeners
+from envoy_data_plane.envoy.extensions.filters.common.set_filter_state import v3 as filter_state
+from envoy_data_plane.envoy.extensions.filters.listener.proxy_protocol import v3 as proxy_protocol
+from envoy_data_plane.envoy.extensions.filters.listener.tls_inspector import v3 as tls_inspector
+from envoy_data_plane.envoy.extensions.filters.network.set_filter_state import v3 as set_filter_state
+
+from controlplane.envoy.common import as_format_string
+from controlplane.envoy.encoding import embed, encode, pack
+from controlplane.envoy.http import connection_manager
+from controlplane.envoy.routes import CHAIN_STATE
+from controlplane.envoy.streams import tcp_proxy, udp_proxy
+from controlplane.envoy.tls import server_socket
+from controlplane.model.fleets import ProxyOptions
+from controlplane.model.listeners import Chain, ForwardStream, Listener, ListenerKey
+from controlplane.xds.resource import Resource
+
+_FILTER_CHAINS = 3
+_BUFFER_BYTES = 32 * 1024
+_HANDSHAKE_TIMEOUT = timedelta(seconds=15)
+
+
+def listener_name(key: ListenerKey) -> str:
+    return f"{'udp' if key.udp else 'tcp'}-{key.port}"
+
+
+class ListenerEncoder:
+    """Remembers each chain's bytes, since a port may have thousands of chains."""
+
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._remembered: dict[ListenerKey, tuple[ProxyOptions, dict[Chain, bytes]]] = {}
+
+    def forget(self, key: ListenerKey) -> None:
+        self._remembered.pop(key, None)
+
+    def encode(self, key: ListenerKey, listener: Listener) -> Generator[None, None, Resource]:
+        """Pauses after each chain that it has to encode."""
+        options = listener.options
+        known_options, known = self._remembered.pop(key, (options, {}))
+        if known_options != options:
+            known = {}
+        chains: dict[Chain, bytes] = {}
+        for chain in () if key.udp else listener.chains:
+            body = known.get(chain)
+            if body is None:
+                body = embed(_FILTER_CHAINS, encode(_filter_chain(key.port, chain, options)))
+                yield
+            chains[chain] = body
+        self._remembered[key] = options, chains
+        streams = [chain.service for chain in listener.chains if isinstance(chain.service, ForwardStream)]
+        head = listeners.Listener(
+            name=listener_name(key),
+            address=self._bound(key),
+            listener_filters=[udp_proxy(key.port, streams[0], options)] if key.udp else _inspectors(listener),
+            per_connection_buffer_limit_bytes=_BUFFER_BYTES,
+        )
+        clusters = {target.backend for stream in streams for target in stream.targets if target.backend}
+        return Resource.of(b"".join([encode(head), *chains.values()]), clusters)
+
+    def _bound(self, key: ListenerKey) -> core.Address:
+        protocol = core.SocketAddressProtocol.UDP if key.udp else core.SocketAddressProtocol.TCP
+        return core.Address(
+            socket_address=core.SocketAddress(
+                protocol=protocol,
+                address=self._address,
+                port_value=key.port,
+                ipv4_compat=self._address == "::",
+            )
+        )
+
+
+def _inspectors(listener: Listener) -> list[listeners.ListenerFilter]:
+    found = []
+    if listener.options.proxy_protocol:
+        config = pack(proxy_protocol.ProxyProtocol())
+        found.append(
+            listeners.ListenerFilter(name="envoy.filters.listener.proxy_protocol", typed_config=config)
+        )
+    # On plain TCP it would wait for the client to speak, and some protocols have the server speak first.
+    if any(chain.tls or chain.server_name != "*" for chain in listener.chains):
+        config = pack(tls_inspector.TlsInspector())
+        found.append(
+            listeners.ListenerFilter(name="envoy.filters.listener.tls_inspector", typed_config=config)
+        )
+    return found
+
+
+def _filter_chain(port: int, chain: Chain, options: ProxyOptions) -> listeners.FilterChain:
+    protocols: tuple[str, ...] = ()
+    if isinstance(chain.service, ForwardStream):
+        filters = [tcp_proxy(port, chain.service, options)]
+    elif chain.tls:
+        filters = [_chain_marker(chain.server_name), connection_manager(port, options)]
+        protocols = ("h2", "http/1.1")
+    else:
+        filters = [connection_manager(port, options)]
+    named = chain.server_name != "*"
+    return listeners.FilterChain(
+        name=chain.server_name,
+        filter_chain_match=listeners.FilterChainMatch(server_names=[chain.server_name]) if named else None,
+        filters=filters,
+        transport_socket=server_socket(chain.tls, protocols) if chain.tls else None,
+        transport_socket_connect_timeout=_HANDSHAKE_TIMEOUT if chain.tls else None,
+    )
+
+
+def _chain_marker(name: str) -> listeners.Filter:
+    """Lets one route table serve all chains and still spot a misdirected request. No client can forge it."""
+    text = core.SubstitutionFormatString(
+        text_format_source=core.DataSource(inline_string=as_format_string(name))
+    )
+    value = filter_state.FilterStateValue(
+        object_key=CHAIN_STATE, factory_key="envoy.string", format_string=text
+    )
+    config = set_filter_state.Config(on_new_connection=[value])
+    return listeners.Filter(name="envoy.filters.network.set_filter_state", typed_config=pack(config))

@@ -1,0 +1,226 @@
+"""A rule as Envoy routes: one for each branch, sharing the requests out by one random number."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import NamedTuple
+
+from envoy_data_plane.envoy.config.core import v3 as core
+from envoy_data_plane.envoy.config.route import v3 as routes
+from envoy_data_plane.envoy.extensions.retry.host.previous_hosts import v3 as previous_hosts
+from envoy_data_plane.envoy.type.matcher import v3 as matcher
+
+from controlplane.envoy.common import NO_LIMIT, as_format_string, duration, share, string_matcher
+from controlplane.envoy.encoding import pack
+from controlplane.envoy.filters import filter_settings
+from controlplane.model.routes import (
+    MILLION,
+    Branch,
+    Forward,
+    HeaderEdits,
+    Match,
+    Mirror,
+    PathEdit,
+    PathKind,
+    PathMatch,
+    Redirect,
+    ReplacePath,
+    Respond,
+    Retry,
+    Rule,
+    ValueMatch,
+)
+
+CHAIN_STATE = "holdfast.chain"
+"""The filter state in which a connection carries the name of the chain that accepted it."""
+
+_WELL_KNOWN_PORTS = {"http": 80, "https": 443}
+_REDIRECT_CODES = {
+    301: routes.RedirectActionRedirectResponseCode.MOVED_PERMANENTLY,
+    302: routes.RedirectActionRedirectResponseCode.FOUND,
+    303: routes.RedirectActionRedirectResponseCode.SEE_OTHER,
+    307: routes.RedirectActionRedirectResponseCode.TEMPORARY_REDIRECT,
+    308: routes.RedirectActionRedirectResponseCode.PERMANENT_REDIRECT,
+}
+# In each of these the backend cannot have seen the request.
+_NEVER_DELIVERED = "connect-failure,refused-stream,reset-before-request"
+_UNDELIVERED_RETRIES = 5
+
+
+class Place(NamedTuple):
+    """Where a rule is served."""
+
+    hostname: str
+    port: int
+    secure: bool
+    chain: str | None
+
+
+def rule_routes(rule: Rule, place: Place) -> Iterator[routes.Route]:
+    origin = rule.origin
+    name = "/".join((*origin.object, origin.rule_name or str(origin.rule)))
+    total = sum(branch.weight for branch in rule.branches)
+    reached = 0
+    for branch in rule.branches:
+        # Envoy draws one number per request for all routes, so the shares are cumulative.
+        reached += branch.weight
+        match = route_match(rule.match, place.chain, MILLION * reached // total)
+        yield from _branch_routes(name, match, rule.match.path, branch, place)
+
+
+def route_match(match: Match, chain: str | None, per_million: int = MILLION) -> routes.RouteMatch:
+    path = match.path
+    method = (ValueMatch(":method", match.method),) if match.method else ()
+    is_prefix = path.kind is PathKind.PREFIX
+    return routes.RouteMatch(
+        prefix="/" if is_prefix and path.value == "/" else None,
+        path_separated_prefix=path.value if is_prefix and path.value != "/" else None,
+        path=path.value if path.kind is PathKind.EXACT else None,
+        safe_regex=matcher.RegexMatcher(regex=path.value) if path.kind is PathKind.REGEX else None,
+        headers=[_header_matcher(each) for each in (*method, *match.headers)],
+        query_parameters=[
+            routes.QueryParameterMatcher(
+                name=each.name, string_match=string_matcher(each.value, regex=each.regex)
+            )
+            for each in match.query
+        ],
+        filter_state=[matcher.FilterStateMatcher(key=CHAIN_STATE, string_match=string_matcher(chain))]
+        if chain
+        else [],
+        runtime_fraction=share(per_million) if per_million < MILLION else None,
+    )
+
+
+def _header_matcher(match: ValueMatch) -> routes.HeaderMatcher:
+    return routes.HeaderMatcher(name=match.name, string_match=string_matcher(match.value, regex=match.regex))
+
+
+def _branch_routes(
+    name: str, match: routes.RouteMatch, path: PathMatch, branch: Branch, place: Place
+) -> Iterator[routes.Route]:
+    route = functools.partial(
+        routes.Route,
+        name=name,
+        request_headers_to_add=_header_additions(branch.request_headers),
+        request_headers_to_remove=list(branch.request_headers.remove),
+        response_headers_to_add=_header_additions(branch.response_headers),
+        response_headers_to_remove=list(branch.response_headers.remove),
+        typed_per_filter_config=filter_settings(branch),
+    )
+    match branch.action:
+        case Forward() as action:
+            yield route(match=match, route=_forward(action, path))
+        case Respond() as action:
+            yield route(match=match, direct_response=routes.DirectResponseAction(status=action.status))
+        case Redirect() as action:
+            for condition, redirect in _redirects(action, path, place):
+                headers = [*match.headers, *map(_header_matcher, condition)]
+                yield route(match=dataclasses.replace(match, headers=headers), redirect=redirect)
+
+
+def _header_additions(edits: HeaderEdits) -> list[core.HeaderValueOption]:
+    actions = core.HeaderValueOptionHeaderAppendAction
+    return [
+        core.HeaderValueOption(
+            header=core.HeaderValue(key=name, value=as_format_string(value)), append_action=action
+        )
+        for action, headers in (
+            (actions.OVERWRITE_IF_EXISTS_OR_ADD, edits.set),
+            (actions.APPEND_IF_EXISTS_OR_ADD, edits.add),
+        )
+        for name, value in headers
+    ]
+
+
+def _forward(action: Forward, path: PathMatch) -> routes.RouteAction:
+    prefix, regex = _path_rewrite(action.path, path)
+    return routes.RouteAction(
+        cluster=action.backend,
+        host_rewrite_literal=action.host,
+        prefix_rewrite=prefix or "",
+        regex_rewrite=regex,
+        # Envoy's default of 15 s would cut downloads and streams.
+        timeout=duration(action.timeout) or NO_LIMIT,
+        retry_policy=_retry_policy(action.retry, action.attempt_timeout),
+        request_mirror_policies=[_mirror_policy(mirror) for mirror in action.mirrors],
+    )
+
+
+def _mirror_policy(mirror: Mirror) -> routes.RouteActionRequestMirrorPolicy:
+    return routes.RouteActionRequestMirrorPolicy(
+        cluster=mirror.backend,
+        runtime_fraction=share(mirror.per_million) if mirror.per_million < MILLION else None,
+        disable_shadow_host_suffix_append=True,
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _retry_policy(retry: Retry | None, attempt_timeout: float | None) -> routes.RetryPolicy:
+    elsewhere = routes.RetryPolicyRetryHostPredicate(
+        name="envoy.retry_host_predicates.previous_hosts",
+        typed_config=pack(previous_hosts.PreviousHostsPredicate()),
+    )
+    backoff = None
+    if retry and retry.backoff:
+        # Envoy waits a random part of the interval, and has no lower bound to set.
+        interval = timedelta(seconds=2 * retry.backoff)
+        backoff = routes.RetryPolicyRetryBackOff(base_interval=interval, max_interval=interval * 4)
+    return routes.RetryPolicy(
+        retry_on=f"{_NEVER_DELIVERED},reset,retriable-status-codes" if retry else _NEVER_DELIVERED,
+        num_retries=retry.attempts if retry else _UNDELIVERED_RETRIES,
+        retriable_status_codes=list(retry.codes) if retry else [],
+        retry_back_off=backoff,
+        per_try_timeout=duration(attempt_timeout),
+        retry_host_predicate=[elsewhere],
+        host_selection_retry_max_attempts=5,
+    )
+
+
+def _path_rewrite(
+    edit: PathEdit | None, matched: PathMatch
+) -> tuple[str | None, matcher.RegexMatchAndSubstitute | None]:
+    """Either a replacement for the matched prefix, or a substitution."""
+    if edit is None:
+        return None, None
+    if isinstance(edit, ReplacePath):
+        return None, _substitution("^.*$", edit.path)
+    if matched.value == "/":
+        return f"{edit.prefix}/", None
+    if edit.prefix:
+        return edit.prefix, None
+    return None, _substitution(f"^{re.escape(matched.value)}/?", "/")
+
+
+def _substitution(pattern: str, text: str) -> matcher.RegexMatchAndSubstitute:
+    return matcher.RegexMatchAndSubstitute(
+        pattern=matcher.RegexMatcher(regex=pattern), substitution=text.replace("\\", "\\\\")
+    )
+
+
+def _redirects(
+    action: Redirect, path: PathMatch, place: Place
+) -> Iterator[tuple[tuple[ValueMatch, ...], routes.RedirectAction]]:
+    """Redirect actions, each with a further condition on the request."""
+    scheme = action.scheme or ("https" if place.secure else "http")
+    port = action.port or (_WELL_KNOWN_PORTS[scheme] if action.scheme else place.port)
+    host = action.host or ("" if place.hostname.startswith("*") else place.hostname)
+    prefix, regex = _path_rewrite(action.path, path)
+    redirect = functools.partial(
+        routes.RedirectAction,
+        scheme_redirect=action.scheme,
+        host_redirect=host,
+        prefix_rewrite=prefix,
+        regex_rewrite=regex,
+        response_code=_REDIRECT_CODES[action.status],
+    )
+    if port != _WELL_KNOWN_PORTS[scheme]:
+        yield (), redirect(port_redirect=port)
+        return
+    if not host:
+        # Envoy can replace the port in the request's Host, but can drop only the listener's default one.
+        default = ValueMatch(":authority", ".*:443" if place.secure else ".*:80", regex=True)
+        yield (default,), redirect()
+        yield (ValueMatch(":authority", r".*:\d+", regex=True),), redirect(port_redirect=port)
+    yield (), redirect()
