@@ -12,8 +12,11 @@ from envoy_data_plane.envoy.type import v3 as types
 from controlplane.envoy.common import FROM_ADS, socket_address
 from controlplane.envoy.encoding import embed, encode, pack
 from controlplane.envoy.tls import client_socket
-from controlplane.model.backends import Backend, BackendProtocol, ClientTls, Endpoint
+from controlplane.model import backends
+from controlplane.model.backends import Backend, BackendProtocol, ClientTls
 from controlplane.xds.resource import Resource
+
+# Import no name that Envoy's API also has, such as Endpoint: pydantic resolves its types in our namespace.
 
 _CONNECT_TIMEOUT_SECONDS = 3
 _BUFFER_BYTES = 32 * 1024
@@ -62,7 +65,7 @@ def cluster(backend: Backend) -> Resource:
     return Resource.of(embed(1, backend.name.encode()) + discovery + tuning)
 
 
-def load_assignment(name: str, addresses: tuple[Endpoint, ...]) -> Resource:
+def load_assignment(name: str, addresses: tuple[backends.Endpoint, ...]) -> Resource:
     members = b"".join(map(_member, addresses))
     return Resource.of(embed(1, name.encode()) + (members and embed(_ASSIGNMENT_LOCALITIES, members)))
 
@@ -72,7 +75,7 @@ def _lb_endpoint(address: str, port: int) -> endpoints.LbEndpoint:
 
 
 @functools.lru_cache(maxsize=16384)
-def _member(endpoint: Endpoint) -> bytes:
+def _member(endpoint: backends.Endpoint) -> bytes:
     return embed(_LOCALITY_ENDPOINTS, encode(_lb_endpoint(endpoint.address, endpoint.port)))
 
 

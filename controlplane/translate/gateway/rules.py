@@ -1,6 +1,5 @@
 """The rules of one route, lowered to the model."""
 
-import re
 from dataclasses import dataclass, field
 
 from controlplane.model.listeners import StreamTarget
@@ -16,6 +15,7 @@ from controlplane.model.routes import (
     Retry,
     Rule,
 )
+from controlplane.objects.quantity import duration_seconds
 from controlplane.objects.routes import (
     BackendRef,
     GrpcMatch,
@@ -32,9 +32,6 @@ from controlplane.translate.gateway.filters import Effects, effects_of
 from controlplane.translate.gateway.matches import Precedence, grpc_match, http_match
 from controlplane.translate.problem import Problem
 
-_DURATION = re.compile(r"(?:\d{1,5}(?:ms|h|m|s)){1,4}")
-_DURATION_PART = re.compile(r"(\d+)(ms|h|m|s)")
-_MILLISECONDS = {"h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
 _DEFAULT_RETRY_ATTEMPTS = 2
 _MAX_RETRY_ATTEMPTS = 1000
 
@@ -144,7 +141,7 @@ def _seconds(duration: str | None) -> float | None:
     """None for a duration that is unset or zero, both of which mean no limit."""
     if duration is None:
         return None
-    if not _DURATION.fullmatch(duration):
-        raise Problem("UnsupportedValue", f"{duration!r} is not a duration such as 15s or 500ms")
-    total = sum(int(count) * _MILLISECONDS[unit] for count, unit in _DURATION_PART.findall(duration))
-    return total / 1000 or None
+    try:
+        return duration_seconds(duration) or None
+    except ValueError as error:
+        raise Problem("UnsupportedValue", str(error)) from None
