@@ -3,7 +3,7 @@
 from controlplane.model.status import Address
 from controlplane.model.value import Value
 from controlplane.objects.meta import Key
-from controlplane.objects.settings import ProxySettingsSpec
+from controlplane.objects.settings import ProxySettingsSpec, RouteTables
 
 
 def gateway_fleet(namespace: str, name: str) -> str:
@@ -24,6 +24,7 @@ class ProxyOptions(Value, frozen=True):
     request_headers_timeout: float = 60
     stream_idle_timeout: float = 300
     connection_idle_timeout: float = 3600
+    route_tables: RouteTables = "Auto"
 
 
 class Port(Value, frozen=True, order=True):

@@ -3,11 +3,13 @@
 None means not set, so that a Gateway's settings can be laid over its class's field by field.
 """
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from controlplane.objects.meta import Fields, KubeObject
 
 SETTINGS_GROUP = "holdfast.dev"
+
+RouteTables = Literal["Auto", "Single", "Split"]
 
 
 class LocalRef(Fields, frozen=True):
@@ -76,6 +78,7 @@ class ProxySettingsSpec(Fields, frozen=True):
     timeouts: Timeouts = Timeouts()
     access_log: AccessLog = AccessLog()
     drain: Drain = Drain()
+    route_tables: RouteTables | None = None
     gateways_may_set: tuple[str, ...] | None = None
     """In a class's settings: which of image, placement and service its Gateways may choose freely."""
 

@@ -193,6 +193,7 @@ def _options(spec: ProxySettingsSpec) -> ProxyOptions:
         trusted_proxies=tuple(
             sorted({_parsed("clientAddress.trustedProxies", _network, c) for c in trusted})
         ),
+        route_tables=spec.route_tables or defaults.route_tables,
         access_log=bool(spec.access_log.enabled),
         request_headers_timeout=timeout(
             "requestHeaders", timeouts.request_headers, defaults.request_headers_timeout

@@ -111,6 +111,10 @@ spec:
                   properties:
                     delay: *duration
                     timeout: *duration
+                routeTables:
+                  description: Whether a port's hosts are split over several route tables, which Envoy updates faster.
+                  type: string
+                  enum: [Auto, Single, Split]
                 gatewaysMaySet:
                   description: In a GatewayClass's settings, what its Gateways' own settings may choose freely.
                   type: array
