@@ -33,3 +33,6 @@ class Changes:
     endpoints: Mapping[FleetName, tuple[Endpoint, ...] | None]
     tls_material: Mapping[FleetName, TlsMaterial | None]
     statuses: Mapping[Key, DesiredStatus | None]
+
+    def followed_by(self, later: "Changes") -> "Changes":
+        return Changes(**{name: {**entries, **getattr(later, name)} for name, entries in vars(self).items()})

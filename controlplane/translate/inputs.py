@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from controlplane.model.controllers import GATEWAY_CONTROLLER, INGRESS_CONTROLLER
 from controlplane.model.fleets import Exposure
 from controlplane.model.status import Address
 from controlplane.objects.kinds import KINDS
@@ -10,9 +11,6 @@ from controlplane.objects.meta import Key, KubeObject
 from controlplane.translate.graph import Graph, Values
 
 T = TypeVar("T", bound=KubeObject)
-
-GATEWAY_CONTROLLER = "holdfast.dev/gateway-controller"
-INGRESS_CONTROLLER = "holdfast.dev/ingress-controller"
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,228 @@
+"""Wires the parts together. Data flows one way, and the election toggles the status writer alone."""
+
+import contextlib
+import ipaddress
+
+import structlog
+
+from controlplane.errors import UserError
+from controlplane.files.source import FileSource
+from controlplane.kube.client import KubeClient
+from controlplane.kube.source import KubeSource
+from controlplane.model.status import Address
+from controlplane.objects.source import Source
+from controlplane.objects.store import Store
+from controlplane.observe.http import HttpServer
+from controlplane.observe.runtime import READY, IngressProblemCount, measure_loop_lag
+from controlplane.pipeline import Pipeline
+from controlplane.provision.authority import Authority
+from controlplane.provision.custody import FolderCustody, SecretCustody
+from controlplane.provision.options import ProvisionOptions
+from controlplane.provision.provisioner import Provisioner
+from controlplane.settings import ServeSettings
+from controlplane.status.election import Election, Unopposed
+from controlplane.status.elector import Timings
+from controlplane.status.rejections import RejectionBoard
+from controlplane.status.writer import StatusWriter
+from controlplane.tasks import Supervisor
+from controlplane.translate.inputs import TranslationSettings
+from controlplane.xds.cache import SnapshotCache
+from controlplane.xds.checkpoint import Checkpoint
+from controlplane.xds.server import AdsServer
+
+_SHUTDOWN_GRACE_SECONDS = 5
+_AUTHORITY_ATTACHMENT = "authority"
+
+log = structlog.get_logger()
+
+
+class _Currency:
+    """This replica is current once its source has caught up and that has been published."""
+
+    def __init__(self, source: Source, pipeline: Pipeline) -> None:
+        self._source = source
+        self._pipeline = pipeline
+
+    async def confirm(self) -> None:
+        await self._source.catch_up()
+        await self._pipeline.settled()
+
+    @property
+    def cut_off(self) -> bool:
+        return self._source.cut_off
+
+
+class Daemon:
+    """Use as `async with Daemon(settings) as daemon`. On entry it is listening, and all parts exist."""
+
+    source: Source
+    pipeline: Pipeline
+    checkpoint: Checkpoint
+    ads: AdsServer
+    http: HttpServer
+
+    def __init__(
+        self, settings: ServeSettings, store: Store | None = None, source: Source | None = None
+    ) -> None:
+        """A given `source`, which fills the given `store`, stands in for the cluster or the manifests."""
+        self.settings = settings
+        self.store = store or Store()
+        self.cache = SnapshotCache()
+        self.election: Election | Unopposed | None = None
+        self._given_source = source
+        self._authority = None if settings.xds_insecure else Authority(settings.certificate_lifetime)
+        self._tasks = Supervisor()
+        self._cleanup = contextlib.AsyncExitStack()
+
+    async def __aenter__(self) -> "Daemon":
+        try:
+            await self._start()
+        except BaseException:
+            await self._cleanup.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._cleanup.aclose()
+
+    async def _start(self) -> None:
+        settings = self.settings
+        timings = Timings(settings.lease_duration, settings.renew_deadline, settings.retry_period)
+        client = await self._open_source()
+        namespace = settings.namespace or (client and client.namespace) or "default"
+        self.pipeline = Pipeline(
+            self.store, self._translation(namespace, client), self.cache.publish, settings.listen_address
+        )
+        self.pipeline.subscribe(IngressProblemCount().update)
+        self._restore(f"{client.installation if client else 'files'} {namespace}")
+        currency = _Currency(self.source, self.pipeline)
+        folder_custody = None if client else self._folder_custody()
+
+        self.ads = AdsServer(self.cache, settings.xds_address, currency, self._authority)
+        self.http = HttpServer(self._why_unhealthy, self._why_unready, ())
+        self._cleanup.push_async_callback(self.http.stop)
+        await self.http.start(settings.http_address)
+        await self.ads.start()
+        READY.set_function(lambda: self._why_unready() is None)
+
+        self._cleanup.push_async_callback(self._tasks.stop, _SHUTDOWN_GRACE_SECONDS)
+        self._tasks.start("ads", self.ads.run, vital=True)
+        self._tasks.start("pipeline", self.pipeline.run, vital=True)
+        self._tasks.start("source", self.source.run)
+        self._tasks.start("checkpoint", self.checkpoint.run)
+        self._tasks.start("loop-lag", measure_loop_lag)
+        if self._authority:
+            self._tasks.start("authority", self._authority.run)
+        if folder_custody:
+            self._tasks.start("custody", folder_custody.run)
+        if client:
+            self._start_status(client, namespace, timings)
+            self._start_provisioning(client, namespace, currency)
+        else:
+            self.cache.on_rejection(self.pipeline.report_rejection)
+        log.info("started", identity=settings.identity, xds_port=self.ads.port, http_port=self.http.port)
+
+    async def _open_source(self) -> KubeClient | None:
+        if self._given_source or self.settings.manifests:
+            self.source = self._given_source or FileSource(self.settings.manifests, self.store)
+            return None
+        client = await KubeClient.connect(self.settings.kubeconfig)
+        self._cleanup.push_async_callback(client.close)
+        self.source = KubeSource(client, self.store)
+        return client
+
+    def _translation(self, namespace: str, client: KubeClient | None) -> TranslationSettings:
+        return TranslationSettings(
+            gateway_controller=self.settings.gateway_controller,
+            ingress_controller=self.settings.ingress_controller,
+            namespace=namespace,
+            publish_addresses=tuple(map(_status_address, self.settings.publish_addresses)),
+            provisioned=client is not None and self.settings.provision,
+            allow_external_name=self.settings.allow_external_name,
+        )
+
+    def _restore(self, origin: str) -> None:
+        settings = self.settings
+        installation = f"{origin} {settings.gateway_controller} {settings.ingress_controller}"
+        self.checkpoint = checkpoint = Checkpoint(self.cache, settings.state_dir, installation)
+        checkpoint.restore()
+        if authority := self._authority:
+            if saved := checkpoint.attachment(_AUTHORITY_ATTACHMENT):
+                authority.restore(saved)
+            authority.subscribe(lambda: checkpoint.attach(_AUTHORITY_ATTACHMENT, authority.export()))
+
+    def _folder_custody(self) -> FolderCustody | None:
+        if self._authority is None:
+            return None
+        settings = self.settings
+        folder = settings.ca_dir or (settings.state_dir and settings.state_dir / "ca")
+        if folder is None:
+            raise UserError("with --from, give --ca-dir or --state-dir to keep a CA in, or --xds-insecure")
+        return FolderCustody(self._authority, folder)
+
+    def _start_status(self, client: KubeClient, namespace: str, timings: Timings) -> None:
+        settings = self.settings
+        writer = StatusWriter(
+            client,
+            self.store,
+            settings.gateway_controller,
+            ingress_controller=settings.ingress_controller,
+            identity=settings.identity,
+            settled=self.pipeline.settled,
+            catch_up=self.source.catch_up,
+        )
+        self.pipeline.subscribe(lambda changes: writer.update(changes.statuses))
+        if settings.leader_election:
+            self.election = Election(client, namespace, settings.identity, timings, writer, self.source)
+        else:
+            self.election = Unopposed(settings.identity, writer)
+        self._tasks.start("election", self.election.run)
+        board = RejectionBoard(client, namespace, settings.identity, self.pipeline.report_rejection)
+        self.cache.on_rejection(board.report)
+        self._tasks.start("rejections", board.run)
+
+    def _start_provisioning(self, client: KubeClient, namespace: str, currency: _Currency) -> None:
+        settings = self.settings
+        if self._authority:
+            custody = SecretCustody(
+                self._authority, client, self.store, namespace, settings.ca_secret, create=settings.create_ca
+            )
+            self._tasks.start("custody", custody.run)
+        elif not settings.provision:
+            return
+        options = ProvisionOptions(
+            namespace=namespace,
+            xds_address=settings.proxy_xds_address or f"holdfast.{namespace}.svc:18000",
+            image=settings.proxy_image,
+            workloads=settings.provision,
+            publish_addresses=settings.publish_addresses,
+        )
+        provisioner = Provisioner(
+            client,
+            self.store,
+            self._authority,
+            options,
+            report=self.pipeline.report_exposure,
+            confirm=currency.confirm,
+        )
+        self.pipeline.subscribe(lambda changes: provisioner.update(changes.fleets))
+        self._tasks.start("provisioner", provisioner.run)
+
+    def _why_unhealthy(self) -> str | None:
+        failing = self._tasks.failing
+        return f"these tasks keep failing: {', '.join(failing)}" if failing else None
+
+    def _why_unready(self) -> str | None:
+        if not self.cache.ready:
+            unlisted = ", ".join(sorted(self.store.unlisted))
+            return f"not yet listed: {unlisted}" if unlisted else "the first snapshot is being built"
+        if self._authority and not self._authority.known:
+            return "the certificate authority is not known yet"
+        return None
+
+
+def _status_address(text: str) -> Address:
+    try:
+        return Address("IPAddress", str(ipaddress.ip_address(text)))
+    except ValueError:
+        return Address("Hostname", text)
