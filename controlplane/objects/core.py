@@ -81,8 +81,8 @@ class Secret(KubeObject, frozen=True):
     def __repr__(self) -> str:
         return f"<{self.key}>"
 
-    def __rich_repr__(self) -> list[object]:
-        return [str(self.key)]
+    def __rich_repr__(self) -> list[tuple[str, object]]:
+        return [("key", str(self.key))]
 
 
 class ConfigMap(KubeObject, frozen=True):

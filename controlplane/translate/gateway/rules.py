@@ -10,6 +10,7 @@ from controlplane.model.routes import (
     Match,
     Origin,
     PathKind,
+    Redirect,
     ReplacePrefix,
     Respond,
     Retry,
@@ -125,7 +126,9 @@ def _action(
 
 def _check_prefix_edits(matches: list[tuple[Precedence, Match]], branches: tuple[Branch, ...]) -> None:
     actions = (branch.action for branch in branches)
-    replaces_prefix = any(not isinstance(a, Respond) and isinstance(a.path, ReplacePrefix) for a in actions)
+    replaces_prefix = any(
+        isinstance(a, Forward | Redirect) and isinstance(a.path, ReplacePrefix) for a in actions
+    )
     if replaces_prefix and any(match.path.kind is not PathKind.PREFIX for _, match in matches):
         raise Problem("UnsupportedValue", "ReplacePrefixMatch needs a match of type PathPrefix")
 
