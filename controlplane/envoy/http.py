@@ -21,10 +21,10 @@ _MAX_HEADER_KILOBYTES = 96
 
 
 @functools.lru_cache(maxsize=256)
-def connection_manager(port: int, options: ProxyOptions) -> listeners.Filter:
+def connection_manager(port: int, options: ProxyOptions, split: bool) -> listeners.Filter:
     config = manager.HttpConnectionManager(
         stat_prefix=f"port_{port}",
-        **route_source(port),
+        **route_source(port, split),
         http_filters=http_filters(),
         upgrade_configs=[manager.HttpConnectionManagerUpgradeConfig(upgrade_type="websocket")],
         use_remote_address=not options.trusted_proxies,

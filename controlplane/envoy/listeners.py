@@ -34,25 +34,25 @@ class ListenerEncoder:
 
     def __init__(self, address: str) -> None:
         self._address = address
-        self._remembered: dict[ListenerKey, tuple[ProxyOptions, dict[Chain, bytes]]] = {}
+        self._remembered: dict[ListenerKey, tuple[tuple[ProxyOptions, bool], dict[Chain, bytes]]] = {}
 
     def forget(self, key: ListenerKey) -> None:
         self._remembered.pop(key, None)
 
-    def encode(self, key: ListenerKey, listener: Listener) -> Generator[None, None, Resource]:
+    def encode(self, key: ListenerKey, listener: Listener, split: bool) -> Generator[None, None, Resource]:
         """Pauses after each chain that it has to encode."""
         options = listener.options
-        known_options, known = self._remembered.pop(key, (options, {}))
-        if known_options != options:
+        known_for, known = self._remembered.pop(key, (None, {}))
+        if known_for != (options, split):
             known = {}
         chains: dict[Chain, bytes] = {}
         for chain in () if key.udp else listener.chains:
             body = known.get(chain)
             if body is None:
-                body = embed(_FILTER_CHAINS, encode(_filter_chain(key.port, chain, options)))
+                body = embed(_FILTER_CHAINS, encode(_filter_chain(key.port, chain, options, split)))
                 yield
             chains[chain] = body
-        self._remembered[key] = options, chains
+        self._remembered[key] = (options, split), chains
         streams = [chain.service for chain in listener.chains if isinstance(chain.service, ForwardStream)]
         head = listeners.Listener(
             name=listener_name(key),
@@ -91,15 +91,15 @@ def _inspectors(listener: Listener) -> list[listeners.ListenerFilter]:
     return found
 
 
-def _filter_chain(port: int, chain: Chain, options: ProxyOptions) -> listeners.FilterChain:
+def _filter_chain(port: int, chain: Chain, options: ProxyOptions, split: bool) -> listeners.FilterChain:
     protocols: tuple[str, ...] = ()
     if isinstance(chain.service, ForwardStream):
         filters = [tcp_proxy(port, chain.service, options)]
     elif chain.tls:
-        filters = [_chain_marker(chain.server_name), connection_manager(port, options)]
+        filters = [_chain_marker(chain.server_name), connection_manager(port, options, split)]
         protocols = ("h2", "http/1.1")
     else:
-        filters = [connection_manager(port, options)]
+        filters = [connection_manager(port, options, split)]
     named = chain.server_name != "*"
     return listeners.FilterChain(
         name=chain.server_name,

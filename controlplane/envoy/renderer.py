@@ -1,26 +1,48 @@
 """Changes to the model, as changes to encoded Envoy resources."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Generator, Hashable, Iterator
 
 from controlplane.envoy.clusters import cluster, load_assignment
 from controlplane.envoy.hosts import HostEncoder
 from controlplane.envoy.listeners import ListenerEncoder, listener_name
-from controlplane.envoy.tables import RouteTables
+from controlplane.envoy.tables import FleetTables
 from controlplane.envoy.tls import secret
 from controlplane.model.configuration import Changes, Configuration
-from controlplane.model.listeners import ServeHttp
+from controlplane.model.listeners import Listener, ListenerKey, ServeHttp
 from controlplane.xds.resource import Resource, ResourceKey, ResourceType, SnapshotChanges
 
 ALL_ADDRESSES = "::"
 """Takes IPv4 too."""
 
 
+class _Routing:
+    """A fleet's listeners and route tables, which must agree on whether the tables are split."""
+
+    def __init__(self) -> None:
+        self.listeners: dict[ListenerKey, Listener] = {}
+        self.tables = FleetTables()
+        self.split = False
+
+    def set_listener(self, key: ListenerKey, listener: Listener | None) -> None:
+        self.listeners.pop(key, None)
+        if listener:
+            self.listeners[key] = listener
+        if not key.udp:
+            chains = listener.chains if listener else ()
+            self.tables.set_served(key.port, any(isinstance(chain.service, ServeHttp) for chain in chains))
+
+    def wants_split(self) -> bool:
+        settings = {listener.options.route_tables for listener in self.listeners.values()}
+        return "Split" in settings or ("Single" not in settings and self.tables.worth_splitting)
+
+
 class Renderer:
     def __init__(self, listen_address: str = ALL_ADDRESSES) -> None:
         self._listeners = ListenerEncoder(listen_address)
         self._hosts = HostEncoder()
-        self._tables = RouteTables()
+        self._routing: dict[str, _Routing] = defaultdict(_Routing)
         self._failures: list[tuple[Hashable, Exception]] = []
 
     def take_failures(self) -> list[tuple[Hashable, Exception]]:
@@ -53,26 +75,40 @@ class Renderer:
         for (fleet, name), material in changes.tls_material.items():
             put(fleet, ResourceType.SECRET, name, secret(material) if material else None)
             yield
+        changed_listeners: dict[str, set[ListenerKey]] = defaultdict(set)
         for key, listener in changes.listeners.items():
-            if listener is None:
-                self._listeners.forget(key)
-            with self._isolating(key):
-                resource = (yield from self._listeners.encode(key, listener)) if listener else None
-                put(key.fleet, ResourceType.LISTENER, listener_name(key), resource)
-            if not key.udp:
-                services = (chain.service for chain in (listener.chains if listener else ()))
-                self._tables.set_served(key.fleet, key.port, any(isinstance(s, ServeHttp) for s in services))
+            self._routing[key.fleet].set_listener(key, listener)
+            changed_listeners[key.fleet].add(key)
         for host_key, host in changes.hosts.items():
             if host is None:
                 self._hosts.forget(host_key)
             with self._isolating(host_key):
                 encoded = (yield from self._hosts.encode(host_key, host)) if host else None
-                self._tables.set_host(host_key, encoded)
-        for fleet, (kind, name), resource in self._tables.take_changes():
-            put(fleet, kind, name, resource)
-            yield
+                self._routing[host_key.fleet].tables.set_host(host_key.port, host_key.hostname, encoded)
+        for fleet in {*changed_listeners, *(host_key.fleet for host_key in changes.hosts)}:
+            yield from self._render_routing(fleet, changed_listeners[fleet], rendered.setdefault(fleet, {}))
         removed = {fleet for fleet, wanted in changes.fleets.items() if wanted is None}
         return {fleet: None if fleet in removed else resources for fleet, resources in rendered.items()}
+
+    def _render_routing(
+        self, fleet: str, changed: set[ListenerKey], rendered: dict[ResourceKey, Resource | None]
+    ) -> Generator[None, None, None]:
+        routing = self._routing[fleet]
+        if (split := routing.wants_split()) != routing.split:
+            routing.split = split
+            changed = changed | routing.listeners.keys()
+        for key in changed:
+            listener = routing.listeners.get(key)
+            if listener is None:
+                self._listeners.forget(key)
+            with self._isolating(key):
+                resource = (yield from self._listeners.encode(key, listener, split)) if listener else None
+                rendered[ResourceKey(ResourceType.LISTENER, listener_name(key))] = resource
+        for table_key, table in routing.tables.take_changes(split):
+            rendered[table_key] = table
+            yield
+        if not routing.listeners and routing.tables.empty:
+            del self._routing[fleet]
 
 
 def render(configuration: Configuration, listen_address: str = ALL_ADDRESSES) -> SnapshotChanges:

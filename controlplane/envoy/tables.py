@@ -1,5 +1,10 @@
-"""Route tables: the virtual hosts of one port, joined into resources."""
+"""Route tables: a fleet's virtual hosts, joined into one table per port or split over several.
 
+Envoy rebuilds a whole table for any change to it, so splitting makes a change cheap. Choosing among tables
+costs every request, so only large fleets are split. docs/performance.md has the figures.
+"""
+
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,50 +14,138 @@ from envoy_data_plane.envoy.extensions.filters.network.http_connection_manager i
 from controlplane.envoy.common import FROM_ADS
 from controlplane.envoy.encoding import embed, encode
 from controlplane.envoy.hosts import EncodedHost
-from controlplane.model.routes import HostKey
+from controlplane.envoy.shards import SHARDS, TABLE_HEADER, scope, scoped_route_source, shard_name, shard_of
 from controlplane.xds.resource import Resource, ResourceKey, ResourceType
+
+SPLIT_ABOVE_HOSTS = 512
+_MOST_GROWTH = 4
+"""Wildcard hosts are copied into every shard. The copies may be this many times the size of all else."""
 
 _VIRTUAL_HOSTS = 2
 
+_Changes = Iterator[tuple[ResourceKey, Resource | None]]
 
-def route_source(port: int) -> dict[str, Any]:
-    """The fields by which a connection manager finds its port's table."""
+
+def route_source(port: int, split: bool) -> dict[str, Any]:
+    """The fields by which a connection manager finds its port's routes."""
+    if split:
+        return scoped_route_source(port)
     return {"rds": manager.Rds(route_config_name=str(port), config_source=FROM_ADS)}
 
 
-class RouteTables:
-    def __init__(self) -> None:
-        self._hosts: dict[tuple[str, int], dict[str, EncodedHost]] = {}
-        self._served: set[tuple[str, int]] = set()
-        self._dirty: set[tuple[str, int]] = set()
+class _Port:
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.served = False
+        self.wildcards: dict[str, EncodedHost] = {}
+        self.shards: dict[int, dict[str, EncodedHost]] = {}
+        self.exact_bytes = self.wildcard_bytes = 0
+        self._dirty: set[int] = set()
+        self._published_split: bool | None = None
+        """None while the port has no resources."""
 
-    def set_served(self, fleet: str, port: int, served: bool) -> None:
-        """A port's table exists, even with no hosts, while a listener routes by it."""
-        if served != ((fleet, port) in self._served):
-            self._served ^= {(fleet, port)}
-            self._dirty.add((fleet, port))
+    @property
+    def exact_hosts(self) -> int:
+        return sum(map(len, self.shards.values()))
 
-    def set_host(self, key: HostKey, host: EncodedHost | None) -> None:
-        table = key.fleet, key.port
-        hosts = self._hosts.setdefault(table, {})
-        if host is not None:
-            hosts[key.hostname] = host
+    def set_host(self, hostname: str, host: EncodedHost | None) -> None:
+        if hostname.startswith("*"):
+            self.wildcard_bytes += _replace(self.wildcards, hostname, host)
+            self._dirty.update(range(SHARDS))
         else:
-            hosts.pop(key.hostname, None)
-            if not hosts:
-                del self._hosts[table]
-        self._dirty.add(table)
+            shard = shard_of(hostname)
+            self.exact_bytes += _replace(self.shards.setdefault(shard, {}), hostname, host)
+            self._dirty.add(shard)
 
-    def take_changes(self) -> Iterator[tuple[str, ResourceKey, Resource | None]]:
-        dirty, self._dirty = self._dirty, set()
-        for table in dirty:
-            fleet, port = table
-            resource = _table(port, self._hosts.get(table, {})) if table in self._served else None
-            yield fleet, ResourceKey(ResourceType.ROUTES, str(port)), resource
+    def take_changes(self, split: bool) -> _Changes:
+        before, after = self._published_split, split if self.served else None
+        dirty, self._dirty, self._published_split = self._dirty, set(), after
+        if before != after:
+            dirty = set(range(SHARDS))
+            if before is not None:
+                names = [shard_name(self.number, shard) for shard in dirty] if before else [str(self.number)]
+                yield from ((ResourceKey(ResourceType.ROUTES, name), None) for name in names)
+            # Scopes outlast the split: without them a listener that is still draining would answer 404.
+            # A proxy with no split listener never asks for them.
+            if before is None or after is None:
+                yield from ((key, found if self.served else None) for key, found in _scopes(self.number))
+        if after:
+            for shard in dirty:
+                hosts = self.wildcards | self.shards.get(shard, {})
+                yield _table(shard_name(self.number, shard), hosts, split)
+        elif self.served and dirty:
+            hosts = {name: host for shard in self.shards.values() for name, host in shard.items()}
+            yield _table(str(self.number), self.wildcards | hosts, split)
 
 
-def _table(port: int, hosts: dict[str, EncodedHost]) -> Resource:
-    # The port is ignored for matching only: backends get Host as the client sent it.
-    head = encode(routes.RouteConfiguration(name=str(port), ignore_port_in_host_matching=True))
-    body = b"".join([head, *(embed(_VIRTUAL_HOSTS, hosts[name].body) for name in sorted(hosts))])
-    return Resource.of(body, frozenset().union(*(host.clusters for host in hosts.values())))
+class FleetTables:
+    """All ports of a fleet are split or none, since every split listener loads the scopes of all."""
+
+    def __init__(self) -> None:
+        self._ports: dict[int, _Port] = {}
+
+    def set_served(self, port: int, served: bool) -> None:
+        """A port's tables exist, even with no hosts, while a listener routes by them."""
+        self._port(port).served = served
+
+    def set_host(self, port: int, hostname: str, host: EncodedHost | None) -> None:
+        self._port(port).set_host(hostname, host)
+
+    @property
+    def empty(self) -> bool:
+        return not self._ports
+
+    @property
+    def worth_splitting(self) -> bool:
+        ports = [port for port in self._ports.values() if port.served]
+        copies = SHARDS * sum(port.wildcard_bytes for port in ports)
+        return any(port.exact_hosts > SPLIT_ABOVE_HOSTS for port in ports) and (
+            copies <= _MOST_GROWTH * sum(port.exact_bytes for port in ports)
+        )
+
+    def take_changes(self, split: bool) -> _Changes:
+        for port in list(self._ports.values()):
+            yield from port.take_changes(split)
+            if not (port.served or port.exact_bytes or port.wildcard_bytes):
+                del self._ports[port.number]
+
+    def _port(self, number: int) -> _Port:
+        if number not in self._ports:
+            self._ports[number] = _Port(number)
+        return self._ports[number]
+
+
+def _replace(hosts: dict[str, EncodedHost], hostname: str, host: EncodedHost | None) -> int:
+    """Returns the growth in bytes."""
+    old = hosts.pop(hostname, None)
+    if host:
+        hosts[hostname] = host
+    return (len(host.body) if host else 0) - (len(old.body) if old else 0)
+
+
+@functools.lru_cache(maxsize=64)
+def _scopes(port: int) -> list[tuple[ResourceKey, Resource]]:
+    return [
+        (ResourceKey(ResourceType.SCOPE, shard_name(port, shard)), Resource.of(encode(scope(port, shard))))
+        for shard in range(SHARDS)
+    ]
+
+
+@functools.lru_cache(maxsize=256)
+def _head(name: str, split: bool) -> bytes:
+    return encode(
+        routes.RouteConfiguration(
+            name=name,
+            # For matching only: backends get Host as the client sent it.
+            ignore_port_in_host_matching=True,
+            request_headers_to_remove=[TABLE_HEADER] if split else [],
+        )
+    )
+
+
+def _table(name: str, hosts: dict[str, EncodedHost], split: bool) -> tuple[ResourceKey, Resource]:
+    parts = [embed(_VIRTUAL_HOSTS, hosts[hostname].body) for hostname in sorted(hosts)]
+    clusters = [host.clusters for host in hosts.values()]
+    # A union would copy the set, which for one host with thousands of rules is most of the work.
+    used = clusters[0] if len(clusters) == 1 else frozenset().union(*clusters)
+    return ResourceKey(ResourceType.ROUTES, name), Resource.of(b"".join([_head(name, split), *parts]), used)
