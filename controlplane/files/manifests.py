@@ -1,37 +1,180 @@
-"""The objects in a manifest."""
+"""The objects in one file, each with its place, and the problems."""
 
-import base64
+from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 
 from controlplane.errors import UserError
 from controlplane.files import text
-from controlplane.files.parser import AliasBudget, parse
-from controlplane.files.problems import Unreadable
-from controlplane.objects.kinds import KINDS
-from controlplane.objects.meta import KubeObject
+from controlplane.files.admission import admit
+from controlplane.files.parser import AliasBudget, Entry, Outline, line_offset, parse
+from controlplane.files.problems import FieldPath, Location, Problem, Severity, Unreadable
+from controlplane.files.validation import nearest
+from controlplane.objects.meta import Key, KubeObject
+
+Steps = Iterator[None]
+"""Work that pauses often, so that an event loop can do it in slices."""
+
+_OBJECT_FIELDS = ("kind", "metadata", "spec")
+_MOST_SHARED_OUTLINES = 1000
+
+
+class Definition(msgspec.Struct, frozen=True, gc=False):
+    object: KubeObject
+    file: str
+    line: int
+    outline: Outline
+    document: int = 0
+    """A hash of the document's text, if nothing in the document had a problem."""
+    document_line: int = 0
+
+    def locate(self, field: FieldPath = ()) -> Location:
+        return Location(self.file, self.line + line_offset(self.outline, field))
+
+
+class Manifest:
+    def __init__(self, file: str, validate: bool = True) -> None:
+        self.file = file
+        self.definitions: list[Definition] = []
+        self.problems: list[Problem] = []
+        self.refused: set[Key] = set()
+        self.objects_seen = 0
+        """Of any kind, lists included."""
+        self._validate = validate
+        # Generated objects mostly have one layout, so their lines cost next to nothing.
+        self._outlines: dict[Outline, Outline] = {}
+
+    @property
+    def readable(self) -> bool:
+        return all(problem.severity is not Severity.UNREADABLE for problem in self.problems)
+
+    def read(self, content: bytes, previous: "Manifest | None" = None) -> Steps:
+        """Documents that `previous` had too are not parsed again."""
+        known: dict[int, list[Definition]] = {}
+        for definition in previous.definitions if previous else ():
+            if definition.document:
+                same = known.setdefault(definition.document, [])
+                if not same or same[0].document_line == definition.document_line:
+                    same.append(definition)
+            yield
+        try:
+            content = text.normalized(content)
+        except Unreadable as error:
+            self.problems.append(error.in_file(self.file))
+            return
+        budget = AliasBudget()
+        for line, document in text.documents(content):
+            if unchanged := known.get(hash(document)):
+                yield from self._take_over(unchanged, line)
+                continue
+            try:
+                yield from self._read_document(document, line, budget)
+            except Unreadable as error:
+                self.problems.append(error.in_file(self.file))
+                if error.reason in ("TooLarge", "UnrenderedTemplate", "Encoding"):
+                    return
+            yield
+
+    def _take_over(self, definitions: list[Definition], line: int) -> Steps:
+        for definition in definitions:
+            if shift := line - definition.document_line:
+                definition = msgspec.structs.replace(
+                    definition, line=definition.line + shift, document_line=line
+                )
+            self.definitions.append(definition)
+            self.objects_seen += 1
+            yield
+
+    def _read_document(self, document: bytes, line: int, budget: AliasBudget) -> Steps:
+        first, problems = len(self.definitions), len(self.problems)
+        # The API server's own lists, such as ServiceList, leave the kind out of their items.
+        untyped: list[Entry] = []
+        for entry in parse(document, line, budget):
+            value = entry.value
+            if not isinstance(value, dict):
+                self._not_an_object(entry)
+            elif entry.in_list and "kind" not in value and "metadata" in value:
+                untyped.append(entry)
+            elif not entry.in_list and "items" in value and not value["items"]:
+                self.objects_seen += 1
+                implied = {"apiVersion": value.get("apiVersion"), "kind": _item_kind(value)}
+                for item in untyped:
+                    self._admit(item, implied | item.value)
+                    yield
+                untyped = []
+            else:
+                self._admit(entry, value)
+            yield
+        for item in untyped:
+            self._admit(item, item.value)
+            yield
+        if len(self.problems) == problems:
+            for index in range(first, len(self.definitions)):
+                self.definitions[index] = msgspec.structs.replace(
+                    self.definitions[index], document=hash(document), document_line=line
+                )
+                yield
+
+    def _admit(self, entry: Entry, value: dict[str, Any]) -> None:
+        if "kind" not in value and not _resembles_object(value):
+            self._not_an_object(entry)
+            return
+        self.objects_seen += 1
+        verdict = admit(value, self._validate)
+        refused = verdict.refused
+        if twice := entry.duplicate:
+            refused = refused or verdict.key is not None
+            place = Location(self.file, twice.line)
+            severity = Severity.REJECTED if refused else Severity.NOTE
+            self.problems.append(
+                Problem(severity, place, twice.reason, twice.message, twice.remedy, verdict.key)
+            )
+        for fault in verdict.faults:
+            place = Location(self.file, entry.line + line_offset(entry.outline, fault.path))
+            severity = Severity.REJECTED if refused else Severity.IGNORED
+            self.problems.append(
+                Problem(severity, place, fault.reason, fault.message, fault.remedy, verdict.key)
+            )
+        if refused:
+            # A mistake in the kind or name hides which object this is.
+            self.refused.add(verdict.key or UNIDENTIFIED)
+            return
+        outline = self._outlines.get(entry.outline, entry.outline)
+        if len(self._outlines) < _MOST_SHARED_OUTLINES:
+            self._outlines[outline] = outline
+        self.definitions += (Definition(obj, self.file, entry.line, outline) for obj in verdict.objects)
+
+    def _not_an_object(self, entry: Entry) -> None:
+        if entry.value is None or entry.value == {}:
+            return
+        message = "this is not a Kubernetes object: it has no apiVersion and kind"
+        if not isinstance(entry.value, dict) and not entry.in_list:
+            # An error message from the program that should have written the file looks like this.
+            raise Unreadable(entry.line, "NotAnObject", message, "Remove the text, or start it with `#`.")
+        if not (self.problems and self.problems[-1].reason == "NotAnObject"):
+            self.problems.append(
+                Problem(Severity.NOTE, Location(self.file, entry.line), "NotAnObject", message)
+            )
+
+
+UNIDENTIFIED = Key("", "", "")
+
+
+def _item_kind(listing: dict[str, Any]) -> str | None:
+    return str(listing.get("kind", "")).removesuffix("List") or None
+
+
+def _resembles_object(value: dict[str, Any]) -> bool:
+    """Helm's Chart.yaml has an apiVersion too, so that alone says nothing."""
+    return any(nearest(name, _OBJECT_FIELDS, cutoff=0.85) for name in list(value)[:50])
 
 
 def objects_from_yaml(manifest: str) -> list[KubeObject]:
     """Decode without the API server's validation."""
-    objects = []
-    try:
-        for line, document in text.documents(text.normalized(manifest.encode())):
-            for entry in parse(document, line, AliasBudget()):
-                if not entry.value or (kind := KINDS.get(entry.value.get("kind"))) is None:
-                    continue
-                value = {name: part for name, part in entry.value.items() if name != "status"}
-                metadata = value["metadata"] = {"generation": 1, **value["metadata"]}
-                metadata["namespace"] = metadata.get("namespace", "default") if kind.namespaced else ""
-                if kind.name == "Namespace":
-                    labels = metadata.get("labels", {})
-                    metadata["labels"] = {**labels, "kubernetes.io/metadata.name": metadata["name"]}
-                for name, plain in value.pop("stringData", {}).items():
-                    value.setdefault("data", {})[name] = base64.b64encode(plain.encode()).decode()
-                try:
-                    objects.append(msgspec.convert(value, kind.type))
-                except msgspec.ValidationError as error:
-                    raise UserError(f"line {entry.line}: {error}") from None
-    except Unreadable as error:
-        raise UserError(f"line {error.line}: {error}") from None
-    return objects
+    parsed = Manifest("<text>", validate=False)
+    for _ in parsed.read(manifest.encode()):
+        pass
+    if parsed.problems:
+        raise UserError(str(parsed.problems[0]))
+    return [definition.object for definition in parsed.definitions]

@@ -30,6 +30,8 @@ class Entry(NamedTuple):
     line: int
     outline: Outline
     in_list: bool = False
+    duplicate: Unreadable | None = None
+    """The first key that was given twice. It spoils this object only."""
 
 
 class _Anchored(NamedTuple):
@@ -74,6 +76,7 @@ class _Parser:
         self._anchors: dict[str, _Anchored] = {}
         self._outline: list[str | int] = []
         self._origin = self._nodes = self._characters = self._deepest = 0
+        self._duplicate: Unreadable | None = None
 
     def entries(self) -> Iterator[Entry]:
         while type(event := self._next()) is not yaml.StreamEndEvent:
@@ -107,7 +110,8 @@ class _Parser:
         if self._characters > limits.OBJECT_CHARACTERS:
             message = f"the object holds more than the limit of {limits.OBJECT_CHARACTERS >> 20} MiB of text"
             raise Unreadable(self._first_line + self._origin, "TooLarge", message, "Split it.")
-        return Entry(value, self._first_line + self._origin, tuple(self._outline), in_list)
+        duplicate, self._duplicate = self._duplicate, None
+        return Entry(value, self._first_line + self._origin, tuple(self._outline), in_list, duplicate)
 
     def _value(self, event: Any, depth: int) -> Any:
         kind = type(event)
@@ -149,7 +153,7 @@ class _Parser:
             else:
                 key = self._unusual_key(event, depth)
             if key in mapping:
-                raise self._duplicate(event, key, depth)
+                self._note_duplicate(event, key, depth)
             self._outline += (depth, key, event.start_mark.line - self._origin)
             following = self._next()
             if key == _MERGE and not event.style:
@@ -221,16 +225,19 @@ class _Parser:
             remedy = "Run the tool that understands the tag first, or quote the value."
             raise self._error(event, "Syntax", f"the tag {quoted(event.tag)} is not supported", remedy)
 
-    def _duplicate(self, event: Any, key: str, depth: int) -> Unreadable:
+    def _note_duplicate(self, event: Any, key: str, depth: int) -> None:
+        if self._duplicate is not None and depth > 0:
+            return
         outline = self._outline
         earlier = (at for at in range(len(outline) - 3, -1, -3) if outline[at : at + 2] == [depth, key])
         position = next(earlier, None)
         message = f"duplicate key {quoted(key)}"
         if position is not None:
             message += f", first given on line {self._first_line + self._origin + int(outline[position + 2])}"
-        between_objects = depth == 0 and key in ("apiVersion", "kind")
-        remedy = "Put a line `---` between objects." if between_objects else "Keep one of the two."
-        return self._error(event, "DuplicateKey", message, remedy)
+        if depth == 0:
+            remedy = "Keep one of the two. If a new object starts here, put a line `---` before it."
+            raise self._error(event, "DuplicateKey", message, remedy)
+        self._duplicate = self._error(event, "DuplicateKey", message, "Keep one of the two.")
 
     def _error(self, event: Any, reason: str, message: str, remedy: str = "") -> Unreadable:
         return Unreadable(self._first_line + event.start_mark.line, reason, message, remedy)

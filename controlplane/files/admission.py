@@ -1,0 +1,110 @@
+"""From one parsed object to what the API server would store, or to its reasons for refusing."""
+
+import base64
+import sys
+from typing import Any, NamedTuple
+
+import msgspec
+
+from controlplane.files import builtin_rules, versions
+from controlplane.files.problems import Fault, quoted
+from controlplane.files.schema import table
+from controlplane.files.validation import MOST_FAULTS, UNKNOWN_FIELD, Validation, invalid, missing, nearest
+from controlplane.objects.kinds import KINDS
+from controlplane.objects.meta import Key, KubeObject
+
+NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
+
+Object = dict[str, Any]
+
+
+class Verdict(NamedTuple):
+    key: Key | None = None
+    objects: tuple[KubeObject, ...] = ()
+    faults: tuple[Fault, ...] = ()
+    refused: bool = False
+
+
+def admit(value: Object, validate: bool = True) -> Verdict:
+    """An object of a kind that we do not read gives an empty verdict."""
+    if not validate and value.get("kind") in KINDS:
+        value = {"apiVersion": versions.current_version(value["kind"]), **value}
+    for field in ("apiVersion", "kind"):
+        if not isinstance(value.get(field), str):
+            return Verdict(faults=(_absent(value, field, ()),), refused=True)
+    kind = versions.recognised(value["apiVersion"], value["kind"])
+    if kind is None:
+        return Verdict()
+    if isinstance(kind, Fault):
+        return Verdict(_key(value["kind"], value) if value["kind"] in KINDS else None, (), (kind,), True)
+    key = _key(kind, value)
+    if key is None:
+        return Verdict(faults=(_nameless(value),), refused=True)
+    version = value["apiVersion"].rpartition("/")[2]
+    obj = versions.upgraded(kind, version, {name: part for name, part in value.items() if name != "status"})
+    faults: tuple[Fault, ...] = ()
+    if validate:
+        obj, faults, refused = _validated(key, version, obj)
+        if refused:
+            return Verdict(key, faults=faults, refused=True)
+    try:
+        return Verdict(key, _stored(key, obj), faults)
+    except msgspec.ValidationError as error:
+        return Verdict(key, faults=(Fault((), "Invalid", str(error), "Correct the value."),), refused=True)
+
+
+def _key(kind: str, value: Object) -> Key | None:
+    metadata = value.get("metadata")
+    if not isinstance(metadata, dict) or not isinstance(name := metadata.get("name"), str) or not name:
+        return None
+    namespaced = kind not in KINDS or KINDS[kind].namespaced
+    return Key(kind, sys.intern(str(metadata.get("namespace") or "default")) if namespaced else "", name)
+
+
+def _absent(parent: Object, field: str, path: tuple[str, ...]) -> Fault:
+    if parent.get(field) not in (None, ""):
+        wanted = "a mapping" if field == "metadata" else "text"
+        return invalid((*path, field), f"must be {wanted}", "Check its indentation; put a name in quotes.")
+    others = (name for name in parent if name not in (field, "namespace"))
+    if (given := nearest(field, others)) is None:
+        return missing((*path, field))
+    return Fault((*path, given), UNKNOWN_FIELD, f"unknown field {quoted(given)}", f"Did you mean {field!r}?")
+
+
+def _nameless(value: Object) -> Fault:
+    if isinstance(value.get("metadata"), dict):
+        return _absent(value["metadata"], "name", ("metadata",))
+    return _absent(value, "metadata", ())
+
+
+def _validated(key: Key, version: str, given: Object) -> tuple[Object, tuple[Fault, ...], bool]:
+    schemas = table(versions.GROUPS[key.kind])
+    by_version = schemas.kinds[key.kind]
+    root = by_version.get(version, next(iter(by_version.values())))
+    metadata = {name: part for name, part in given["metadata"].items() if name != "managedFields"}
+    validation = Validation(schemas)
+    obj = validation.admitted(root, {**given, "metadata": metadata})
+    faults = tuple(validation.faults)
+    # An object with a uid comes from a cluster that took it, and which may be newer than our schemas.
+    from_cluster = bool(metadata.get("uid"))
+    if faults and not (
+        from_cluster and len(faults) < MOST_FAULTS and all(f.reason == UNKNOWN_FIELD for f in faults)
+    ):
+        return obj, faults, True
+    broken = tuple(builtin_rules.faults(key.kind, obj))[:MOST_FAULTS]
+    return obj, broken or faults, bool(broken)
+
+
+def _stored(key: Key, obj: Object) -> tuple[KubeObject, ...]:
+    metadata = obj["metadata"] = {"generation": 1, **obj["metadata"], "namespace": key.namespace}
+    if key.kind == "Namespace":
+        metadata["labels"] = {**metadata.get("labels", {}), NAMESPACE_NAME_LABEL: key.name}
+    elif key.kind == "Secret":
+        data = {name: "".join(text.splitlines()) for name, text in obj.get("data", {}).items()}
+        plain = obj.get("stringData", {})
+        obj["data"] = data | {name: base64.b64encode(text.encode()).decode() for name, text in plain.items()}
+    elif key.kind == "Endpoints":
+        return tuple(
+            msgspec.convert(one, KINDS["EndpointSlice"].type).trimmed() for one in versions.mirrored(obj)
+        )
+    return (msgspec.convert(obj, KINDS[key.kind].type).trimmed(),)

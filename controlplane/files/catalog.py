@@ -1,0 +1,185 @@
+"""The objects of many files as one set, as if kubectl had applied each file whenever it changed."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from controlplane.files import discovery, limits
+from controlplane.files.admission import NAMESPACE_NAME_LABEL
+from controlplane.files.manifests import UNIDENTIFIED, Definition, Manifest, Steps
+from controlplane.files.problems import FieldPath, Location, Problem, Severity, Unreadable
+from controlplane.objects.core import Namespace
+from controlplane.objects.meta import Key, KubeObject, Metadata
+
+STANDARD_INPUT = Path("-")
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self._manifests: dict[str, Manifest] = {}
+        self._in_force: dict[str, list[Definition]] = {}
+        """By file. Where the file's latest content is bad, this is its last good content."""
+        self._winners: dict[Key, Definition] = {}
+        self._losers: dict[Key, list[Definition]] = {}
+        self._namespace_users: Counter[str] = Counter()
+        self._ranks: Mapping[str, int] = {}
+        self._never_whole: set[str] = set()
+
+    @property
+    def objects_seen(self) -> int:
+        return sum(manifest.objects_seen for manifest in self._manifests.values())
+
+    @property
+    def never_whole(self) -> frozenset[str]:
+        """The files that are unreadable and have no last good content."""
+        return frozenset(self._never_whole)
+
+    def manifest(self, file: str) -> Manifest | None:
+        return self._manifests.get(file)
+
+    def get(self, key: Key) -> KubeObject | None:
+        if definition := self._winners.get(key):
+            return definition.object
+        if key.kind == Namespace.KIND and self._namespace_users[key.name]:
+            # In a cluster an object's namespace exists, and selectors may rely on this label.
+            return Namespace(Metadata(key.name, labels={NAMESPACE_NAME_LABEL: key.name}))
+        return None
+
+    def objects(self) -> Iterator[KubeObject]:
+        yield from (definition.object for definition in self._winners.values())
+        for name in self._namespace_users:
+            key = Key(Namespace.KIND, "", name)
+            if key not in self._winners and (implied := self.get(key)):
+                yield implied
+
+    def locate(self, key: Key, field: FieldPath = ()) -> Location | None:
+        definition = self._winners.get(key)
+        return definition.locate(field) if definition else None
+
+    def refused(self) -> set[Key]:
+        return {key for manifest in self._manifests.values() for key in manifest.refused}
+
+    def problems(self) -> list[Problem]:
+        problems = [problem for manifest in self._manifests.values() for problem in manifest.problems]
+        for key, losers in self._losers.items():
+            winner = self._winners[key]
+            message = f"defined again, differently, at {winner.locate()}, and that one is used"
+            problems += (
+                Problem(
+                    Severity.IGNORED, loser.locate(), "DefinedTwice", message, "Remove or rename one.", key
+                )
+                for loser in losers
+                if loser.object != winner.object
+            )
+        return problems
+
+    def rank(self, files: Iterable[str]) -> None:
+        """Of two definitions of an object, the one in the later file wins."""
+        self._ranks = {file: position for position, file in enumerate(files)}
+
+    def update(self, manifest: Manifest, touched: set[Key]) -> Steps:
+        """Take a file's new content, and add to `touched` the keys whose objects may have changed."""
+        file = manifest.file
+        held = self._in_force.get(file)
+        self._manifests[file] = manifest
+        if manifest.readable:
+            self._never_whole.discard(file)
+        elif held is None or file in self._never_whole:
+            self._never_whole.add(file)
+        else:
+            return
+        definitions = manifest.definitions
+        if held and (manifest.refused or not manifest.readable):
+            definitions = definitions + _last_good(held, manifest)
+        yield from self._replace(file, definitions, touched)
+
+    def remove(self, file: str, touched: set[Key]) -> Steps:
+        yield from self._replace(file, [], touched)
+        del self._in_force[file], self._manifests[file]
+        self._never_whole.discard(file)
+
+    def _replace(self, file: str, definitions: list[Definition], touched: set[Key]) -> Steps:
+        held = self._in_force.get(file, [])
+        self._in_force[file] = definitions
+        gone = {id(definition): definition for definition in held}
+        for definition in definitions:
+            if gone.pop(id(definition), None) is None:
+                self._change(definition, touched, added=True)
+            yield
+        for definition in gone.values():
+            self._change(definition, touched, added=False)
+            yield
+
+    def _change(self, definition: Definition, touched: set[Key], added: bool) -> None:
+        key = definition.object.key
+        before = self._winners.get(key)
+        rivals = [*self._losers.pop(key, ()), before] if before else []
+        rivals = [*rivals, definition] if added else [rival for rival in rivals if rival is not definition]
+        if len(rivals) > 1:
+            rivals.sort(key=lambda rival: (self._ranks.get(rival.file, -1), rival.line))
+            self._losers[key] = rivals[:-1]
+        after = rivals[-1] if rivals else None
+        if after:
+            self._winners[key] = after
+        else:
+            del self._winners[key]
+        if before and after:
+            if before.object != after.object:
+                touched.add(key)
+            return
+        touched.add(key)
+        if key.namespace:
+            self._namespace_users[key.namespace] += 1 if after else -1
+            if self._namespace_users[key.namespace] <= 1:
+                touched.add(Key(Namespace.KIND, "", key.namespace))
+
+
+def _last_good(held: list[Definition], manifest: Manifest) -> list[Definition]:
+    """A refused edit leaves the object as it was, as the API server would."""
+    defined = {definition.object.key for definition in manifest.definitions}
+    # A mistake in a kind or a name hides which object was meant.
+    any_missing = UNIDENTIFIED in manifest.refused or not manifest.readable
+    return [
+        definition
+        for definition in held
+        if (key := definition.object.key) not in defined and (any_missing or key in manifest.refused)
+    ]
+
+
+def unreadable(file: str, error: Unreadable) -> Manifest:
+    manifest = Manifest(file)
+    manifest.problems.append(error.in_file(file))
+    return manifest
+
+
+def load(paths: Sequence[Path], standard_input: BinaryIO | None = None) -> Catalog:
+    """Read everything once. If a stream is given, the path `-` stands for it."""
+    on_disk = [path for path in paths if standard_input is None or path != STANDARD_INPUT]
+    discovery.require(on_disk)
+    listing = discovery.scan(on_disk)
+    manifests = [unreadable(file, error) for file, error in listing.errors.items()]
+    files = list(listing.files)
+    if len(on_disk) < len(paths):
+        files.insert(0 if paths[0] == STANDARD_INPUT else len(files), "<stdin>")
+    for file in files:
+        try:
+            if standard_input is not None and file not in listing.files:
+                content = standard_input.read(limits.FILE_BYTES + 1)
+            else:
+                content = discovery.read(file)
+        except Unreadable as error:
+            manifests.append(unreadable(file, error))
+        else:
+            manifests.append(Manifest(file))
+            _finish(manifests[-1].read(content))
+    catalog = Catalog()
+    catalog.rank(files)
+    for manifest in manifests:
+        _finish(catalog.update(manifest, set()))
+    return catalog
+
+
+def _finish(steps: Steps) -> None:
+    for _ in steps:
+        pass

@@ -1,0 +1,220 @@
+"""Manifests on disk as a source of objects.
+
+File events only prompt a look at the files' stamps, which decide what is read again. So it does not matter
+how an editor saves, and where there are no events (NFS, a swapped link) a periodic look finds the change.
+"""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import structlog
+import watchfiles
+
+from controlplane.errors import UserError
+from controlplane.files import discovery
+from controlplane.files.catalog import Catalog, unreadable
+from controlplane.files.discovery import Listing, Stamp
+from controlplane.files.manifests import Manifest, Steps
+from controlplane.files.problems import Problem, Severity, Unreadable
+from controlplane.objects.meta import Key
+from controlplane.objects.source import SourceHealth
+from controlplane.objects.store import Store
+
+log = structlog.get_logger()
+
+_SLICE_SECONDS = 0.005
+_LOOK_SECONDS = 1.0
+# A save may first empty the file or move it away. A shell's `>` leaves it empty until the command writes.
+_SHRUNK_GRACE_SECONDS = 0.25
+_EMPTIED_GRACE_SECONDS = 2.0
+
+
+class FileSource:
+    def __init__(self, paths: Sequence[Path], store: Store, log_problems: bool = True) -> None:
+        discovery.require(paths)
+        for path in paths:
+            if not (path.is_dir() or path.is_file()):
+                raise UserError(f"cannot follow {path}: it is neither a file nor a folder")
+        self.catalog = Catalog()
+        self._paths = list(paths)
+        self._store = store
+        self._log_problems = log_problems
+        self._states: dict[str, Stamp | str] = {}
+        """For each file in the catalog, its stamp, or why it could not be looked at."""
+        self._touched: set[Key] = set()
+        self._logged: set[Problem] = set()
+        self._missed_at_start: frozenset[str] = frozenset()
+        self._subscribers: list[Callable[[], None]] = []
+        self._look = asyncio.Event()
+        self._looked = asyncio.Condition()
+        self._current_as_of = float("-inf")
+
+    def subscribe(self, on_reload: Callable[[], None]) -> None:
+        """Called after files were read again, whether or not an object changed."""
+        self._subscribers.append(on_reload)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._watch([path for path in self._paths if path.is_dir()], recursive=True))
+            parents = {path.absolute().parent for path in self._paths}
+            tasks.create_task(self._watch(list(parents), recursive=False))
+            while True:
+                self._look.clear()
+                scan_seconds = await self._refresh()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(max(_LOOK_SECONDS, 50 * scan_seconds)):
+                        await self._look.wait()
+
+    async def catch_up(self) -> None:
+        """While a file that was broken at start stays so, proxies may hold more than we do: keep waiting."""
+        asked = time.monotonic()
+        self._look.set()
+        async with self._looked:
+            await self._looked.wait_for(lambda: self._current_as_of >= asked and not self._missed_at_start)
+
+    @property
+    def cut_off(self) -> bool:
+        return False
+
+    def health(self) -> SourceHealth:
+        problems = (p for p in self.catalog.problems() if p.severity is Severity.UNREADABLE)
+        return SourceHealth(reachable=True, errors=tuple(map(str, problems)))
+
+    async def _watch(self, folders: list[Path], recursive: bool) -> None:
+        if not folders:
+            return
+        ours = {str(path.absolute()) for path in self._paths}
+
+        def matters(_: watchfiles.Change, path: str) -> bool:
+            if not recursive:
+                return path in ours or os.path.basename(path) == "..data"
+            return path.lower().endswith((*discovery.SUFFIXES, "/..data"))
+
+        try:
+            events = watchfiles.awatch(
+                *folders, recursive=recursive, watch_filter=matters, debounce=200, step=20, rust_timeout=500
+            )
+            async for _ in events:
+                self._look.set()
+        except (OSError, RuntimeError, ExceptionGroup) as error:
+            log.info("no file events, looking for edits periodically", error=str(error))
+
+    async def _refresh(self) -> float:
+        started = time.monotonic()
+        listing = await asyncio.to_thread(discovery.scan, self._paths)
+        scan_seconds = time.monotonic() - started
+        states = self._states_in(listing)
+        if states != self._states or not self._store.complete:
+            changed = [file for file, state in states.items() if self._states.get(file) != state]
+            manifests = [await self._read(file, listing) for file in changed]
+            gone = [file for file in self._states if file not in states]
+            if await self._still_being_saved(manifests, gone, listing):
+                self._look.set()
+                return scan_seconds
+            await self._apply(manifests, gone, listing)
+            self._states = states
+            self._announce()
+        self._current_as_of = started
+        async with self._looked:
+            self._looked.notify_all()
+        return scan_seconds
+
+    def _states_in(self, listing: Listing) -> dict[str, Stamp | str]:
+        states: dict[str, Stamp | str] = dict(listing.files)
+        for path, error in listing.errors.items():
+            states[path] = error.message
+            # An error never means that nothing is there.
+            inside = os.path.join(path, "")
+            states.update({file: state for file, state in self._states.items() if file.startswith(inside)})
+        return states
+
+    async def _read(self, file: str, listing: Listing) -> Manifest:
+        if file in listing.errors:
+            return unreadable(file, listing.errors[file])
+        try:
+            content = await asyncio.to_thread(discovery.read, file)
+        except Unreadable as error:
+            return unreadable(file, error)
+        manifest = Manifest(file)
+        await _in_slices(manifest.read(content, self.catalog.manifest(file)))
+        return manifest
+
+    async def _still_being_saved(self, manifests: list[Manifest], gone: list[str], listing: Listing) -> bool:
+        """Wait a moment before believing that objects were removed."""
+        shrunk = [
+            manifest.file
+            for manifest in manifests
+            if (before := self.catalog.manifest(manifest.file))
+            and (manifest.objects_seen < before.objects_seen or not manifest.readable)
+        ]
+        if not shrunk and not gone:
+            return False
+        emptied = any(file in listing.files and listing.files[file].size == 0 for file in shrunk)
+        deadline = time.monotonic() + (_EMPTIED_GRACE_SECONDS if emptied else _SHRUNK_GRACE_SECONDS)
+        while time.monotonic() < deadline:
+            await asyncio.sleep(_SHRUNK_GRACE_SECONDS / 2)
+            later = await asyncio.to_thread(discovery.scan, self._paths)
+            if any(later.files.get(file) != listing.files.get(file) for file in shrunk + gone):
+                return True
+        return False
+
+    async def _apply(self, manifests: list[Manifest], gone: list[str], listing: Listing) -> None:
+        self.catalog.rank(listing.files)
+        for manifest in manifests:
+            await _in_slices(self.catalog.update(manifest, self._touched))
+        for file in gone:
+            await _in_slices(self.catalog.remove(file, self._touched))
+            del self._states[file]
+        if self._store.complete:
+            # In one step, so that no pass sees half of an edit.
+            for _ in self._store_touched():
+                pass
+            self._missed_at_start &= self.catalog.never_whole
+        else:
+            await _in_slices(self._store_touched())
+            self._missed_at_start = self.catalog.never_whole
+            for kind in self._store.unlisted:
+                await asyncio.sleep(0)
+                self._store.replace(kind, list(self._store.of_kind(kind).values()))
+
+    def _store_touched(self) -> Steps:
+        for key in self._touched:
+            if (obj := self.catalog.get(key)) is None:
+                self._store.delete(key)
+            else:
+                self._store.put(obj)
+            yield
+        self._touched = set()
+
+    def _announce(self) -> None:
+        if self._log_problems:
+            problems = [
+                problem for problem in self.catalog.problems() if problem.severity is not Severity.NOTE
+            ]
+            for problem in problems:
+                if problem not in self._logged:
+                    details = {"object": str(problem.object)} if problem.object else {}
+                    log.error(
+                        f"manifest {problem.severity}",
+                        at=str(problem.location),
+                        cause=problem.message,
+                        remedy=problem.remedy,
+                        **details,
+                    )
+            self._logged = set(problems)
+        for subscriber in self._subscribers:
+            subscriber()
+
+
+async def _in_slices(steps: Steps) -> None:
+    """A thread would be worse: each turn of the loop would wait out the interpreter's switch interval."""
+    deadline = time.monotonic() + _SLICE_SECONDS
+    for _ in steps:
+        if time.monotonic() > deadline:
+            await asyncio.sleep(0)
+            deadline = time.monotonic() + _SLICE_SECONDS
+    await asyncio.sleep(0)
