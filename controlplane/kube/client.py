@@ -210,7 +210,7 @@ class KubeClient:
         sent_at = time.monotonic()
         try:
             raw = await self._transport.request(
-                method, self._credentials.server + path, params, headers, body, _preload_content=False
+                method, self._credentials.server + path, dict(params), headers, body, _preload_content=False
             )
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             self.suspicion.set()
@@ -226,7 +226,7 @@ class KubeClient:
         raise error_from(raw.status, told, retry_after, permission_for(method, path, params))
 
 
-def decode(body: bytes, shape: type[T]) -> T:
+def decode(body: bytes | msgspec.Raw, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(body, type=shape)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -31,7 +31,7 @@ class Credentials:
     """Read again every minute and after each 401, so that a rotated token or certificate is picked up."""
 
     def __init__(self, first: Configuration, load: _Load, namespace: str | None, complete: bool) -> None:
-        self.server: str = first.host
+        self.server = first.host or ""
         self.server_name: str | None = first.tls_server_name
         self.proxy: str | None = first.proxy
         self.namespace = namespace

@@ -49,6 +49,7 @@ class Discovery:
         self._found: dict[Kind, str] = {}
 
     def last_found(self, kind: Kind) -> str:
+        """The version in which the kind is being read, and so the one to write it in."""
         return self._found.get(kind, kind.versions[0])
 
     async def served_version(self, kind: Kind, since: float) -> str | None:

@@ -46,7 +46,8 @@ class _Protocol(ResponseHandler):
 class _Connector(aiohttp.TCPConnector):
     def __init__(self) -> None:
         super().__init__(limit=0, socket_factory=_keepalive_socket)
-        self._factory = functools.partial(_Protocol, loop=asyncio.get_running_loop())
+        protocol: type[ResponseHandler] = _Protocol
+        self._factory = functools.partial(protocol, loop=asyncio.get_running_loop())
 
     def abort_idle(self) -> None:
         for idle in self._conns.values():
@@ -70,9 +71,9 @@ class Transport(RESTClientObject):
     """One pool of connections. It replaces the library's own, which has no keepalive and never aborts."""
 
     def __init__(self, credentials: Credentials) -> None:
-        self.server_hostname = credentials.server_name
-        self.proxy = credentials.proxy
-        self.proxy_headers = None
+        self.server_hostname = credentials.server_name or ""
+        self.proxy = credentials.proxy or ""
+        self.proxy_headers = {}
         self.connector = _Connector()
 
         async def with_current_certificates(

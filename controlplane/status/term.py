@@ -1,0 +1,215 @@
+"""The writing of status during one term as leader."""
+
+import asyncio
+import datetime
+import math
+import random
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+
+from controlplane.kube.client import MERGE_PATCH, KubeClient, decode
+from controlplane.kube.errors import ApiError, Conflict, NotFound
+from controlplane.kube.outage import Trouble
+from controlplane.kube.paths import object_path
+from controlplane.model.status import DesiredStatus, IngressStatus
+from controlplane.objects.ingress import Ingress
+from controlplane.objects.kinds import KINDS
+from controlplane.objects.meta import Key, KubeObject, ObjectWithStatus
+from controlplane.objects.store import Store
+from controlplane.status import metrics
+from controlplane.status.addresses import LeftBehind
+from controlplane.status.backlog import Backlog
+from controlplane.status.events import EventSender, event_for
+from controlplane.status.merge import Json, status_patch, withdrawal_patch
+from controlplane.status.pacing import REMEMBERED_FOR, Attempt, Outcome
+
+# Enough to keep the server busy while each write waits for etcd's disk.
+_WRITERS = 16
+_CHECK_PERIOD = 1.0
+_HUNG_AFTER = 2.0
+_TRIAL_DEADLINE = 5.0
+
+
+@dataclass(frozen=True)
+class Context:
+    """What outlives a term."""
+
+    client: KubeClient
+    store: Store
+    desired: Mapping[Key, DesiredStatus]
+    gateway_controller: str
+    ingress_controller: str
+    identity: str
+    settled: Callable[[], Awaitable[None]]
+    left_behind: LeftBehind
+    events: EventSender
+    trouble: Trouble
+
+
+class TermOver(ApiError):
+    """The request was withheld."""
+
+
+class Term:
+    def __init__(self, context: Context, may_write: Callable[[], bool]) -> None:
+        self._context = context
+        self._may_write = may_write
+        self.backlog = Backlog(context.settled)
+        self.failing = False
+        self._attempts: dict[Key, Attempt] = {}
+        self._in_flight: dict[Key, float] = {}
+        self._refused: set[Key] = set()
+        self._failed_at = -math.inf
+        self._worked_at = -math.inf
+
+    async def run(self) -> None:
+        context = self._context
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.backlog.run())
+            tasks.create_task(self._check_ability())
+            tasks.create_task(context.events.run(self._guard))
+            for _ in range(_WRITERS):
+                tasks.create_task(self._work())
+            await context.settled()
+            await context.left_behind.recall(context.desired.__contains__, self.backlog.notice)
+
+    def _guard(self) -> None:
+        # A process that was frozen wakes up in the middle of its work, before any timer has fired.
+        if not self._may_write():
+            raise TermOver("no longer the leader")
+
+    async def _work(self) -> None:
+        while True:
+            key = await self.backlog.take()
+            try:
+                pause = await self._reconcile(key)
+            finally:
+                self.backlog.done(key)
+            await asyncio.sleep(pause)
+
+    async def _reconcile(self, key: Key) -> float:
+        """Returns how long this writer should leave the server alone."""
+        context = self._context
+        obj = context.store.get(key)
+        desired = context.desired.get(key)
+        patch = self._examine(obj, desired) if isinstance(obj, ObjectWithStatus) else {}
+        if obj is None or not patch:
+            self._no_longer_refused(key)
+            return 0
+        version = obj.metadata.resource_version
+        previous = self._attempts.get(key)
+        if previous and (wait := previous.next_at(desired, version) - time.monotonic()) > 0:
+            if wait < math.inf:
+                self.backlog.postpone(key, wait)
+            return 0
+        outcome, error = await self._write(key, version, patch)
+        now = time.monotonic()
+        attempt = self._attempts[key] = Attempt.after(previous, desired, version, outcome, error, now)
+        if outcome is not Outcome.UNCHANGED:
+            self.backlog.postpone(key, attempt.retry_at - now)
+        if error is None or outcome is not Outcome.FAILED:
+            return 0
+        hopeless = self.failing or context.client.link.error is not None
+        return max(error.retry_after, _CHECK_PERIOD if hopeless else 0)
+
+    def _examine(self, obj: ObjectWithStatus, desired: DesiredStatus | None) -> Json:
+        context = self._context
+        now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        if isinstance(obj, Ingress):
+            notices = desired.notices if isinstance(desired, IngressStatus) else ()
+            events = [
+                event_for(obj, each, context.ingress_controller, context.identity, now) for each in notices
+            ]
+            context.events.want(obj.key, events)
+            if desired is None:
+                return withdrawal_patch(obj, context.left_behind.on(obj.key))
+        return status_patch(obj, desired, context.gateway_controller, now)
+
+    async def _write(self, key: Key, version: str, patch: Json) -> tuple[Outcome, ApiError | None]:
+        self._in_flight[key] = time.monotonic()
+        try:
+            answer = await self._patch(key, {"metadata": {"resourceVersion": version}, "status": patch})
+            unchanged = decode(answer, KubeObject).metadata.resource_version == version
+        except TermOver as error:
+            return Outcome.FAILED, error
+        except ApiError as error:
+            if not _is_outdated(error):
+                metrics.WRITE_FAILURES.inc()
+                self._failed_at = time.monotonic()
+                self._refused.add(key)
+                self._context.trouble.failed(error, object=str(key))
+                return Outcome.FAILED, error
+            self._worked(key)
+            return Outcome.SUPERSEDED, error
+        finally:
+            del self._in_flight[key]
+        self._worked(key)
+        return Outcome.UNCHANGED if unchanged else Outcome.SUPERSEDED, None
+
+    async def _patch(self, key: Key, body: Json, trial: bool = False) -> bytes:
+        context = self._context
+        kind = KINDS[key.kind]
+        path = object_path(kind, context.client.discovery.last_found(kind), key.namespace, key.name)
+        manager = context.ingress_controller if kind.type is Ingress else context.gateway_controller
+        params = {"fieldManager": manager[:128]} | ({"dryRun": "All"} if trial else {})
+        self._guard()
+        metrics.WRITES.inc()
+        return await context.client.request(
+            "PATCH",
+            f"{path}/status",
+            params=params,
+            body=body,
+            content_type=MERGE_PATCH,
+            deadline=_TRIAL_DEADLINE if trial else 3 * _TRIAL_DEADLINE,
+            guard=self._guard,
+        )
+
+    def _worked(self, key: Key) -> None:
+        self._worked_at = time.monotonic()
+        self.failing = False
+        self._no_longer_refused(key)
+
+    def _no_longer_refused(self, key: Key) -> None:
+        self._refused.discard(key)
+        if not self._refused and self._worked_at > -math.inf:
+            self._context.trouble.ended()
+
+    async def _check_ability(self) -> None:
+        while True:
+            await asyncio.sleep(_CHECK_PERIOD)
+            now = time.monotonic()
+            hung = {key for key, at in self._in_flight.items() if self._worked_at < at < now - _HUNG_AFTER}
+            if hung or (self._refused and self._failed_at > self._worked_at):
+                self.failing = await self._others_fail_too(hung | self._refused)
+            elif not self._in_flight:
+                self.failing = False
+            self._attempts = {
+                key: attempt
+                for key, attempt in self._attempts.items()
+                if now - attempt.at < REMEMBERED_FOR or key in self._refused
+            }
+
+    async def _others_fail_too(self, troubled: set[Key]) -> bool:
+        """A dry run on another object tells one refused object from a replica that cannot write."""
+        others = [
+            key
+            for key, desired in self._context.desired.items()
+            if key not in troubled and not (isinstance(desired, IngressStatus) and desired.addresses is None)
+        ]
+        if not others:
+            return len(troubled) > 1
+        kinds = {key.kind for key in troubled}
+        began_at = time.monotonic()
+        try:
+            await self._patch(random.choice([k for k in others if k.kind in kinds] or others), {}, trial=True)
+        except ApiError as error:
+            if not _is_outdated(error):
+                metrics.WRITE_FAILURES.inc()
+                return self._worked_at < began_at
+        self._worked_at = time.monotonic()
+        return False
+
+
+def _is_outdated(error: ApiError) -> bool:
+    return isinstance(error, Conflict) or (isinstance(error, NotFound) and error.definite)

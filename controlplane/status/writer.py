@@ -1,0 +1,97 @@
+"""Knows the status that every object should have, and writes it while the election lets it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+
+from controlplane.kube.client import KubeClient
+from controlplane.kube.outage import Trouble
+from controlplane.model.status import DesiredStatus
+from controlplane.objects.ingress import Ingress
+from controlplane.objects.kinds import KINDS
+from controlplane.objects.meta import Key, ObjectWithStatus
+from controlplane.objects.store import Store
+from controlplane.status import metrics
+from controlplane.status.addresses import LeftBehind
+from controlplane.status.events import EventSender
+from controlplane.status.term import Context, Term
+
+_KINDS_WITH_STATUS = tuple(name for name, kind in KINDS.items() if issubclass(kind.type, ObjectWithStatus))
+
+
+class StatusWriter:
+    """`settled` returns once translation has seen all that the store holds, and `catch_up` once the store
+    holds all that the API server does."""
+
+    def __init__(
+        self,
+        client: KubeClient,
+        store: Store,
+        gateway_controller: str,
+        *,
+        ingress_controller: str,
+        identity: str,
+        settled: Callable[[], Awaitable[None]],
+        catch_up: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._desired: dict[Key, DesiredStatus] = {}
+        self._context = Context(
+            client,
+            store,
+            self._desired,
+            gateway_controller,
+            ingress_controller,
+            identity,
+            settled,
+            LeftBehind(client, store, ingress_controller[:128]),
+            EventSender(client),
+            Trouble(client.link, "cannot write status", "writing status again"),
+        )
+        self._catch_up = catch_up
+        self._translated = asyncio.Event()
+        self._term: Term | None = None
+        store.subscribe(self._object_changed)
+        metrics.PENDING.set_function(lambda: self.pending)
+
+    @property
+    def pending(self) -> int:
+        return len(self._term.backlog) if self._term else 0
+
+    @property
+    def failing(self) -> bool:
+        """Whether writes fail whatever the object."""
+        return self._term is not None and self._term.failing
+
+    def update(self, statuses: Mapping[Key, DesiredStatus | None]) -> None:
+        """Take one pass of translation. The first holds everything."""
+        for key, status in statuses.items():
+            if key.kind == Ingress.KIND:
+                self._context.left_behind.desired_changed(key, self._desired.get(key), status)
+            if status is None:
+                self._desired.pop(key, None)
+            else:
+                self._desired[key] = status
+            if self._term:
+                self._term.backlog.notice(key)
+        self._translated.set()
+
+    async def lead(self, may_write: Callable[[], bool]) -> None:
+        """Look at every object, and then at each change, until cancelled."""
+        await self._translated.wait()
+        # With an older view than the last leader's, we would undo its writes.
+        await self._catch_up()
+        term = self._term = Term(self._context, may_write)
+        try:
+            for kind in _KINDS_WITH_STATUS:
+                for key in self._context.store.of_kind(kind):
+                    term.backlog.notice(key)
+            await term.run()
+        finally:
+            self._term = None
+
+    def _object_changed(self, key: Key) -> None:
+        if key.kind == Ingress.KIND:
+            self._context.left_behind.object_changed(key)
+            if self._context.store.get(key) is None:
+                self._context.events.forget(key)
+        if self._term and key.kind in _KINDS_WITH_STATUS:
+            self._term.backlog.notice(key)
