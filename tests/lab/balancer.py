@@ -18,13 +18,16 @@ class _Link:
 
 
 class Balancer:
-    """Gives each new connection to the next of `targets` that accepts it.
+    """Gives each new connection to the next of `targets`, or with `failover` the next that accepts it.
 
     A target is "host:port", or a replica for its xDS address.
     """
 
-    def __init__(self, targets: Sequence[Any], host: str = HOST, port: int | None = None) -> None:
+    def __init__(
+        self, targets: Sequence[Any], host: str = HOST, port: int | None = None, failover: bool = True
+    ) -> None:
         self.targets = list(targets)
+        self._failover = failover
         self.host, self.port = host, port or free_port()
         self.address = f"{self.host}:{self.port}"
         self.accepted = 0
@@ -60,7 +63,7 @@ class Balancer:
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         targets = self.targets
         first = next(self._turns) % max(len(targets), 1)
-        for target in targets[first:] + targets[:first]:
+        for target in (targets[first:] + targets[:first])[: None if self._failover else 1]:
             host, _, port = getattr(target, "xds_address", target).rpartition(":")
             try:
                 upstream_reader, upstream = await asyncio.wait_for(

@@ -12,6 +12,7 @@ from tests.lab.backend import Backend
 from tests.lab.balancer import Balancer
 from tests.lab.cluster import Cluster
 from tests.lab.network import free_port, is_isolated
+from tests.lab.node.agent import Node
 from tests.lab.process import Process, reap_at_exit
 from tests.lab.proxy import Envoy, printed_bootstrap
 from tests.lab.relay import Relay
@@ -71,6 +72,11 @@ class Lab:
 
     def relay(self, cluster: Cluster) -> Relay:
         return self.own(Relay(cluster))
+
+    def node(
+        self, cluster: Cluster, relay: Relay | None = None, images: Mapping[str, Path] | None = None
+    ) -> Node:
+        return self.own(Node(cluster, self.folder("node"), self.processes, relay, images))
 
     def replica(
         self,

@@ -1,0 +1,1 @@
+"""A Kubernetes node without containers: scheduler, kubelet, kube-proxy and load balancer in one."""
