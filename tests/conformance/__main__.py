@@ -1,0 +1,119 @@
+"""Runs the Gateway API conformance suite against the Helm chart on the test node, or on any cluster."""
+
+import argparse
+import contextlib
+import json
+import os
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from tests.conformance.suite import Suite, results
+from tests.lab import Lab, eventually, isolate, program
+from tests.lab import manifests as m
+
+CHART = Path(__file__).parents[2] / "charts" / "holdfast"
+NAMESPACE = "holdfast-system"
+# The test node's load balancer can give the first and not the second.
+USABLE_ADDRESS, UNUSABLE_ADDRESS = "10.97.0.10", "192.0.2.10"
+# One small proxy per Gateway, so that dozens fit on one machine.
+VALUES = {
+    "ingressClass": {"create": False},
+    "proxy": {"settings": {"replicas": 1, "workerThreads": 1, "drain": {"delay": "1s", "timeout": "5s"}}},
+}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m tests.conformance", description=__doc__)
+    add = parser.add_argument
+    add("names", nargs="*", metavar="TEST", help="run only these, such as HTTPRouteMatching")
+    add("--core", action="store_true", help="run only the core tests")
+    add("--list", action="store_true", help="print the names of the tests")
+    add("--kubeconfig", type=Path, help="use this cluster, where Holdfast is already installed")
+    add("--gateway-class", default="holdfast")
+    add("--usable-address", default=USABLE_ADDRESS, help="a static address that a load balancer can take")
+    add("--unusable-address", default=UNUSABLE_ADDRESS, help="one that it cannot")
+    add("--output", type=Path, help="folder for the suite's log and the programs' logs")
+    add("--keep", action="store_true", help="keep the cluster up after the run, until interrupted")
+    add("--flag", action="append", default=[], help="pass to the suite, as in --flag=-debug")
+    return parser.parse_args()
+
+
+def install(lab: Lab, suite: Suite) -> Path:
+    # The retry tests need the experimental channel.
+    cluster = lab.cluster(crds="experimental")
+    node = lab.node(cluster, images={"echo-basic": suite.echo_server})
+    values = json.dumps(VALUES)
+    cluster.helm("install", "holdfast", CHART, "-n", NAMESPACE, "--create-namespace", "-f", "-", stdin=values)
+    node.wait_rolled_out("holdfast", NAMESPACE)
+    eventually(lambda: m.is_current(cluster.get("GatewayClass", "holdfast")), 60)
+    return cluster.kubeconfig()
+
+
+def summarize(suite: Suite, outcomes: dict[str, str]) -> None:
+    for name, outcome in outcomes.items():
+        if outcome != "PASS":
+            print(f"{outcome} {name}")
+    for label, core in (("core", True), ("other", False)):
+        counts = Counter(outcome for name, outcome in outcomes.items() if (name in suite.core) == core)
+        if counts:
+            figures = ", ".join(f"{counts[each]} {each}" for each in ("PASS", "FAIL", "SKIP", "MISSING"))
+            print(f"{label}: {figures}")
+
+
+def hold(kubeconfig: Path) -> None:
+    user = "" if Path("/proc/self/uid_map").read_text().split()[1] == "0" else " -U --preserve-credentials"
+    enter = f"nsenter -t {os.getpid()} -n{user}"
+    print(
+        f"The cluster stays up until process {os.getpid()} is interrupted.\n"
+        f"  look:     {enter} {program('kubectl')} --kubeconfig {kubeconfig} get pods -A\n"
+        f"  new code: {enter} {program('kubectl')} --kubeconfig {kubeconfig} -n {NAMESPACE} delete pods --all\n"
+        f"  rerun:    {enter} {sys.executable} -m tests.conformance --kubeconfig {kubeconfig} "
+        "--flag=-cleanup-base-resources=false TEST...",
+        flush=True,
+    )
+    with contextlib.suppress(KeyboardInterrupt):
+        signal.pause()
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    if not arguments.kubeconfig:
+        isolate()
+    suite = Suite()
+    if unknown := set(arguments.names) - set(suite.tests):
+        sys.exit(f"no such test: {', '.join(sorted(unknown))} (see --list)")
+    names = arguments.names or (suite.core if arguments.core else suite.tests)
+    if arguments.list:
+        print("\n".join(names))
+        return 0
+    output = arguments.output or Path(tempfile.mkdtemp(prefix="holdfast-conformance-"))
+    output.mkdir(parents=True, exist_ok=True)
+    log, started = output / "suite.log", time.monotonic()
+    print(f"Logs are in {output}", flush=True)
+    flags = [
+        f"-gateway-class={arguments.gateway_class}",
+        f"-usable-address={arguments.usable_address}",
+        f"-unusable-address={arguments.unusable_address}",
+        f"-cleanup-base-resources={arguments.kubeconfig is not None}",
+        *arguments.flag,
+    ]
+    with contextlib.ExitStack() as stack:
+        kubeconfig = arguments.kubeconfig
+        if not kubeconfig:
+            lab = stack.enter_context(Lab(Path(tempfile.mkdtemp(prefix="lab-", dir=output))))
+            kubeconfig = install(lab, suite)
+        code = suite.run(names, kubeconfig, flags, log)
+        outcomes = results(names, log.read_text())
+        summarize(suite, outcomes)
+        print(f"The suite exited with {code} after {time.monotonic() - started:.0f} s. Its log is {log}")
+        if arguments.keep and not arguments.kubeconfig:
+            hold(kubeconfig)
+    return 0 if code == 0 and set(outcomes.values()) == {"PASS"} else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
