@@ -67,10 +67,11 @@ def summarize(suite: Suite, outcomes: dict[str, str]) -> None:
 def hold(kubeconfig: Path) -> None:
     user = "" if Path("/proc/self/uid_map").read_text().split()[1] == "0" else " -U --preserve-credentials"
     enter = f"nsenter -t {os.getpid()} -n{user}"
+    kubectl = f"{enter} {program('kubectl')} --kubeconfig {kubeconfig}"
     print(
         f"The cluster stays up until process {os.getpid()} is interrupted.\n"
-        f"  look:     {enter} {program('kubectl')} --kubeconfig {kubeconfig} get pods -A\n"
-        f"  new code: {enter} {program('kubectl')} --kubeconfig {kubeconfig} -n {NAMESPACE} delete pods --all\n"
+        f"  look:     {kubectl} get pods -A\n"
+        f"  new code: {kubectl} -n {NAMESPACE} delete pods --all\n"
         f"  rerun:    {enter} {sys.executable} -m tests.conformance --kubeconfig {kubeconfig} "
         "--flag=-cleanup-base-resources=false TEST...",
         flush=True,

@@ -111,6 +111,7 @@ class Backend:
             "body": body.decode(errors="replace"),
             "body_length": length,
             "client": request.remote,
+            "address": request.get_extra_info("sockname", [None])[0],
             "sni": getattr(request.get_extra_info("ssl_object"), "sni", None),
         }
 

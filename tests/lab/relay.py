@@ -26,6 +26,7 @@ class Request:
     body: bytes
     status: int | None = None  # The API server's or the fault's; None until there is an answer.
     forwarded: bool = False
+    answered: float | None = None  # time.monotonic() when the API server's answer came.
 
 
 @dataclass(eq=False)
@@ -257,6 +258,7 @@ class _Link:
             except OSError:
                 data = b""
             if self._request and self._request.status is None and data.startswith(b"HTTP/1.1 "):
+                self._request.answered = time.monotonic()
                 self._request.status = int(data[9:12])
             elif self._delay:
                 await _sleep(self._delay, self._delay.seconds)

@@ -1,0 +1,1 @@
+"""Seeded random faults under traffic: `python -m tests.chaos`. See docs/testing.md."""

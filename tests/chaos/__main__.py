@@ -1,0 +1,47 @@
+"""Runs seeded random faults against three replicas and two proxies, while routes change under traffic."""
+
+import argparse
+import multiprocessing
+import random
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from itertools import repeat
+from pathlib import Path
+
+from tests.chaos.run import run_isolated
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
+    add = parser.add_argument
+    add(
+        "--seed",
+        type=int,
+        nargs="+",
+        default=[random.randrange(10**6)],
+        help="one run for each; default random",
+    )
+    add("--minutes", type=float, default=2, help="time under faults, for each seed")
+    add("--jobs", type=int, default=1, help="seeds to run side by side")
+    add("--output", type=Path, help="folder for the programs' logs")
+    arguments = parser.parse_args()
+    output = arguments.output or Path(tempfile.mkdtemp(prefix="holdfast-chaos-"))
+    output.mkdir(parents=True, exist_ok=True)
+    print(f"Seeds: {' '.join(map(str, arguments.seed))}. Logs are in {output}", flush=True)
+    # A new process for each seed, so that each has its own network.
+    with ProcessPoolExecutor(
+        arguments.jobs, multiprocessing.get_context("spawn"), max_tasks_per_child=1
+    ) as pool:
+        outcomes = list(
+            pool.map(run_isolated, arguments.seed, repeat(arguments.minutes * 60), repeat(output))
+        )
+    print(*outcomes, sep="\n")
+    minutes, faults = sum(each.seconds for each in outcomes) / 60, sum(each.faults for each in outcomes)
+    violations = sum(len(each.violations) for each in outcomes)
+    print(f"total: {minutes:g} minutes, {faults} faults, {violations} violations")
+    return 1 if violations else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,143 @@
+"""The invariants that are watched while faults are in force."""
+
+import http.client
+import json
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tests.chaos import workload
+from tests.chaos.timeline import Timeline
+from tests.lab import Authority, Envoy, Replica, Response, Traffic
+from tests.lab.relay import Request
+
+_RATE = 10
+
+
+class ProxyObserver:
+    """Sends traffic to a proxy from when it is first ready until it is stopped on purpose."""
+
+    def __init__(self, envoy: Envoy, authority: Authority, timeline: Timeline) -> None:
+        self.envoy = envoy
+        self.sent = 0
+        self.numbers: dict[str, int] = {}
+        self._authority, self._timeline = authority, timeline
+        self._traffic: list[Traffic] = []
+        self._lock = threading.Lock()
+
+    def poll(self) -> None:
+        with self._lock:
+            if not self._traffic and self.envoy.ready:
+                secure = {"tls": True, "ca": self._authority, "keep_alive": False}
+                self._traffic = [
+                    self._follow("route", workload.route_number, host=workload.ROUTE_HOST),
+                    self._follow("endpoint", workload.endpoint_number, host=workload.ENDPOINT_HOST),
+                    self._follow(
+                        "certificate", workload.certificate_number, host=workload.CERTIFICATE_HOST, **secure
+                    ),
+                ]
+            self._report_failures()
+
+    def restart(self) -> None:
+        """A new proxy holds nothing, so it may rightly start from an older state."""
+        with self._lock:
+            self._stop()
+            self.envoy.restart()
+
+    def close(self) -> None:
+        with self._lock:
+            self._stop()
+
+    def _stop(self) -> None:
+        for traffic in self._traffic:
+            traffic.stop()
+            self.sent += traffic.sent
+        self._report_failures()
+        if self._traffic and self.envoy.running:
+            for name, count in self.envoy.stats(r"update_rejected$").items():
+                if count:
+                    self._timeline.broken("nothing is rejected", f"{self.envoy} has {name} = {count}")
+        self._traffic, self.numbers = [], {}
+
+    def _follow(self, what: str, number_in: Callable[[Response], int], **options: Any) -> Traffic:
+        def check(response: Response) -> bool:
+            if response.status != 200:
+                return False
+            before, self.numbers[what] = self.numbers.get(what, 0), number_in(response)
+            if self.numbers[what] < before:
+                detail = f"{what} on {self.envoy} went from {before} to {self.numbers[what]}"
+                self._timeline.broken("never backwards", detail)
+            return True
+
+        return Traffic(self.envoy.address, rate=_RATE, expect=check, limit=24 * 3600, **options)
+
+    def _report_failures(self) -> None:
+        for what, traffic in zip(("route", "endpoint", "certificate"), self._traffic, strict=False):
+            while traffic.failures:
+                failure = traffic.failures.pop(0)
+                detail = f"{what} {self.numbers.get(what)} on {self.envoy}: {failure.cause}"
+                self._timeline.broken("no failed request", detail, failure.time)
+
+
+class ReplicaObserver:
+    """A replica never exits by itself, and once it is ready it fails no probe."""
+
+    def __init__(self, replica: Replica, timeline: Timeline) -> None:
+        self.replica = replica
+        self.in_hand = threading.Lock()  # Held while a fault is stopping or freezing the replica.
+        self._timeline = timeline
+        self._ready_pid: int | None = None
+
+    def poll(self) -> None:
+        if not self.in_hand.acquire(blocking=False):
+            return
+        try:
+            self._check()
+        finally:
+            self.in_hand.release()
+
+    def _check(self) -> None:
+        replica = self.replica
+        if not replica.running:
+            self._timeline.broken("no exit", f"{replica} exited with {replica.exit_code}")
+            replica.start()
+            return
+        try:
+            answers = {probe: replica.get(probe).status for probe in ("/healthz", "/readyz")}
+        except (OSError, http.client.HTTPException) as error:
+            answers = {"a probe": repr(error)}
+        if set(answers.values()) == {200}:
+            self._ready_pid = replica.pid
+        elif self._ready_pid == replica.pid:
+            self._timeline.broken("no failed probe", f"{replica} gave {answers}")
+
+
+def status_writes(requests: Sequence[Request]) -> list[Request]:
+    return [each for each in requests if each.method != "GET" and "/status" in each.path]
+
+
+def writes_out_of_turn(requests: Mapping[str, Sequence[Request]]) -> list[tuple[str, str | None, Request]]:
+    """Status writes sent by a replica that was not the last to win the Lease, with the one that was.
+
+    `requests` is what each identity sent, as its relay saw it.
+    """
+    wins = []
+    for identity, sent in requests.items():
+        for request in sent:
+            if (
+                request.method in ("PUT", "POST")
+                and "/leases" in request.path
+                and request.status in (200, 201)
+            ):
+                lease = json.loads(request.body)
+                metadata, holder = lease["metadata"], lease["spec"].get("holderIdentity")
+                if request.answered and (metadata["name"], holder) == ("holdfast", identity):
+                    wins.append((int(metadata.get("resourceVersion") or 0), request.answered, identity))
+    wins.sort(reverse=True)
+    found = []
+    for identity, sent in requests.items():
+        for write in status_writes(sent):
+            leader = next((winner for _, answered, winner in wins if answered <= write.time), None)
+            if leader != identity:
+                found.append((identity, leader, write))
+    return found
