@@ -6,10 +6,15 @@ from datetime import timedelta
 from envoy_data_plane.envoy.config.cluster import v3 as clusters
 from envoy_data_plane.envoy.config.core import v3 as core
 from envoy_data_plane.envoy.config.endpoint import v3 as endpoints
+from envoy_data_plane.envoy.config.rbac import v3 as rbac
+from envoy_data_plane.envoy.extensions.filters.http.rbac import v3 as rbac_filter
+from envoy_data_plane.envoy.extensions.filters.http.upstream_codec import v3 as codec
+from envoy_data_plane.envoy.extensions.filters.network.http_connection_manager import v3 as manager
+from envoy_data_plane.envoy.extensions.rbac.matchers.upstream_ip_port import v3 as upstream_address
 from envoy_data_plane.envoy.extensions.upstreams.http import v3 as upstreams
 from envoy_data_plane.envoy.type import v3 as types
 
-from controlplane.envoy.common import FROM_ADS, socket_address
+from controlplane.envoy.common import FROM_ADS, cidr_range, extension, socket_address
 from controlplane.envoy.encoding import embed, encode, pack
 from controlplane.envoy.tls import client_socket
 from controlplane.model import backends
@@ -24,6 +29,7 @@ _UNBOUNDED = 1 << 30
 _HTTP_OPTIONS = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions"
 _ASSIGNMENT_LOCALITIES = 2
 _LOCALITY_ENDPOINTS = 2
+_LOCAL_RANGES = ("0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "::/127", "::ffff:0:0/96", "fe80::/10")
 
 # During an outage nothing updates EndpointSlices, so the proxy must find dead endpoints itself. Only failures
 # to reach one count; what the application answers never does.
@@ -61,7 +67,8 @@ _FROM_EDS = encode(
 
 def cluster(backend: Backend) -> Resource:
     discovery = _from_dns(backend.name, backend.dns_name, backend.port) if backend.dns_name else _FROM_EDS
-    tuning = _tuning(backend.protocol, backend.tls, backend.connect_timeout or _CONNECT_TIMEOUT_SECONDS)
+    connect_timeout = backend.connect_timeout or _CONNECT_TIMEOUT_SECONDS
+    tuning = _tuning(backend.protocol, backend.tls, connect_timeout, from_dns=bool(backend.dns_name))
     return Resource.of(embed(1, backend.name.encode()) + discovery + tuning)
 
 
@@ -93,8 +100,12 @@ def _from_dns(name: str, host: str, port: int) -> bytes:
 
 
 @functools.lru_cache(maxsize=256)
-def _tuning(protocol: BackendProtocol, tls: ClientTls | None, connect_timeout: float) -> bytes:
+def _tuning(
+    protocol: BackendProtocol, tls: ClientTls | None, connect_timeout: float, *, from_dns: bool
+) -> bytes:
     options = _http_options(protocol)
+    if options and from_dns:
+        options.http_filters = _never_local()
     return encode(
         clusters.Cluster(
             connect_timeout=timedelta(seconds=connect_timeout),
@@ -107,6 +118,24 @@ def _tuning(protocol: BackendProtocol, tls: ClientTls | None, connect_timeout: f
             transport_socket=client_socket(tls) if tls else None,
         )
     )
+
+
+def _never_local() -> list[manager.HttpFilter]:
+    """Whoever owns a name can point it at the proxy's own admin port. Such a request gets 403."""
+    matchers = (
+        upstream_address.UpstreamIpPortMatcher(upstream_ip=cidr_range(each)) for each in _LOCAL_RANGES
+    )
+    policy = rbac.Policy(
+        permissions=[rbac.Permission(matcher=extension("upstream_address", each)) for each in matchers],
+        principals=[rbac.Principal(any=True)],
+    )
+    rules = rbac_filter.Rbac(rules=rbac.Rbac(action=rbac.RbacAction.DENY, policies={"local": policy}))
+    return [
+        manager.HttpFilter(name="envoy.filters.http.upstream_rbac", typed_config=pack(rules)),
+        manager.HttpFilter(
+            name="envoy.filters.http.upstream_codec", typed_config=pack(codec.UpstreamCodec())
+        ),
+    ]
 
 
 def _http_options(protocol: BackendProtocol) -> upstreams.HttpProtocolOptions | None:

@@ -1,5 +1,6 @@
 """Small Envoy messages that several resources use."""
 
+import ipaddress
 from datetime import timedelta
 
 from betterproto2 import Message
@@ -24,6 +25,11 @@ def duration(seconds: float | None) -> timedelta | None:
 
 def socket_address(address: str, port: int) -> core.Address:
     return core.Address(socket_address=core.SocketAddress(address=address, port_value=port))
+
+
+def cidr_range(cidr: str) -> core.CidrRange:
+    network = ipaddress.ip_network(cidr, strict=False)
+    return core.CidrRange(address_prefix=str(network.network_address), prefix_len=network.prefixlen)
 
 
 def extension(name: str, config: Message) -> core.TypedExtensionConfig:

@@ -15,6 +15,8 @@ from envoy_data_plane.envoy.type.matcher import v3 as matcher
 from controlplane.envoy.common import NO_LIMIT, as_format_string, duration, share, string_matcher
 from controlplane.envoy.encoding import pack
 from controlplane.envoy.filters import filter_settings
+from controlplane.envoy.guards import challenge
+from controlplane.model import guards
 from controlplane.model.routes import (
     MILLION,
     Branch,
@@ -26,12 +28,15 @@ from controlplane.model.routes import (
     PathKind,
     PathMatch,
     Redirect,
+    RedirectTo,
+    ReplaceMatch,
     ReplacePath,
     Respond,
     Retry,
     Rule,
     ValueMatch,
 )
+from controlplane.model.templates import Template, Variable
 
 CHAIN_STATE = "holdfast.chain"
 """The filter state in which a connection carries the name of the chain that accepted it."""
@@ -47,6 +52,25 @@ _REDIRECT_CODES = {
 # In each of these the backend cannot have seen the request.
 _NEVER_DELIVERED = "connect-failure,refused-stream,reset-before-request"
 _UNDELIVERED_RETRIES = 5
+_COMMANDS = {
+    Variable.SCHEME: "%REQ(x-forwarded-proto)%",
+    # No command drops the port.
+    Variable.HOST: "%REQ(:authority)%",
+    Variable.AUTHORITY: "%REQ(:authority)%",
+    Variable.PORT: "%DOWNSTREAM_LOCAL_PORT%",
+    Variable.METHOD: "%REQ(:method)%",
+    Variable.REQUEST_URI: "%REQ(:path)%",
+    Variable.PATH: "%PATH(NQ)%",
+    Variable.ORIGIN: "%REQ(origin)%",
+    Variable.CLIENT_ADDRESS: "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%",
+    Variable.CLIENT_CERTIFICATE: "%DOWNSTREAM_PEER_CERT%",
+    Variable.CLIENT_SUBJECT: "%DOWNSTREAM_PEER_SUBJECT%",
+    Variable.CLIENT_ISSUER: "%DOWNSTREAM_PEER_ISSUER%",
+    Variable.CLIENT_VERDICT: (
+        "%CEL(!connection.mtls ? 'NONE' : connection.peer_certificate_valid ? 'SUCCESS' : 'FAILED')%"
+    ),
+}
+_HEADER_ACTIONS = core.HeaderValueOptionHeaderAppendAction
 
 
 class Place(NamedTuple):
@@ -75,7 +99,7 @@ def route_match(match: Match, chain: str | None, per_million: int = MILLION) -> 
     method = (ValueMatch(":method", match.method),) if match.method else ()
     is_prefix = path.kind is PathKind.PREFIX
     return routes.RouteMatch(
-        prefix="/" if is_prefix and path.value == "/" else None,
+        prefix=path.value if path.kind is PathKind.STRING_PREFIX or path == PathMatch() else None,
         path_separated_prefix=path.value if is_prefix and path.value != "/" else None,
         path=path.value if path.kind is PathKind.EXACT else None,
         safe_regex=matcher.RegexMatcher(regex=path.value) if path.kind is PathKind.REGEX else None,
@@ -105,14 +129,14 @@ def _branch_routes(
         name=name,
         request_headers_to_add=_header_additions(branch.request_headers),
         request_headers_to_remove=list(branch.request_headers.remove),
-        response_headers_to_add=_header_additions(branch.response_headers),
+        response_headers_to_add=_response_additions(branch),
         response_headers_to_remove=list(branch.response_headers.remove),
         typed_per_filter_config=filter_settings(branch),
     )
     match branch.action:
         case Forward() as action:
             yield route(match=match, route=_forward(action, path))
-        case Respond() as action:
+        case Respond() | RedirectTo() as action:
             yield route(match=match, direct_response=routes.DirectResponseAction(status=action.status))
         case Redirect() as action:
             for condition, redirect in _redirects(action, path, place):
@@ -120,18 +144,35 @@ def _branch_routes(
                 yield route(match=dataclasses.replace(match, headers=headers), redirect=redirect)
 
 
+@functools.lru_cache(maxsize=256)
 def _header_additions(edits: HeaderEdits) -> list[core.HeaderValueOption]:
-    actions = core.HeaderValueOptionHeaderAppendAction
     return [
-        core.HeaderValueOption(
-            header=core.HeaderValue(key=name, value=as_format_string(value)), append_action=action
-        )
-        for action, headers in (
-            (actions.OVERWRITE_IF_EXISTS_OR_ADD, edits.set),
-            (actions.APPEND_IF_EXISTS_OR_ADD, edits.add),
-        )
-        for name, value in headers
+        *(_header(name, (value,)) for name, value in edits.set),
+        *(_header(name, value) for name, value in edits.computed),
+        *(_header(name, (value,), _HEADER_ACTIONS.APPEND_IF_EXISTS_OR_ADD) for name, value in edits.add),
     ]
+
+
+def _response_additions(branch: Branch) -> list[core.HeaderValueOption]:
+    additions = list(_header_additions(branch.response_headers))
+    if isinstance(branch.action, RedirectTo):
+        additions.append(_header("location", branch.action.location))
+    for guard in branch.guards:
+        if isinstance(guard, guards.BasicAuth):
+            # Envoy's filter names the URL as the realm, and has no setting for it.
+            additions.append(
+                _header("www-authenticate", (challenge(guard),), _HEADER_ACTIONS.OVERWRITE_IF_EXISTS)
+            )
+    return additions
+
+
+def _header(
+    name: str,
+    value: Template,
+    action: core.HeaderValueOptionHeaderAppendAction = _HEADER_ACTIONS.OVERWRITE_IF_EXISTS_OR_ADD,
+) -> core.HeaderValueOption:
+    text = "".join(as_format_string(part) if isinstance(part, str) else _COMMANDS[part] for part in value)
+    return core.HeaderValueOption(header=core.HeaderValue(key=name, value=text), append_action=action)
 
 
 def _forward(action: Forward, path: PathMatch) -> routes.RouteAction:
@@ -143,7 +184,8 @@ def _forward(action: Forward, path: PathMatch) -> routes.RouteAction:
         regex_rewrite=regex,
         # Envoy's default of 15 s would cut downloads and streams.
         timeout=duration(action.timeout) or NO_LIMIT,
-        retry_policy=_retry_policy(action.retry, action.attempt_timeout),
+        idle_timeout=duration(action.idle_timeout),
+        retry_policy=_retry_policy(action.retry, action.attempt_timeout, action.read_timeout),
         request_mirror_policies=[_mirror_policy(mirror) for mirror in action.mirrors],
     )
 
@@ -157,7 +199,9 @@ def _mirror_policy(mirror: Mirror) -> routes.RouteActionRequestMirrorPolicy:
 
 
 @functools.lru_cache(maxsize=256)
-def _retry_policy(retry: Retry | None, attempt_timeout: float | None) -> routes.RetryPolicy:
+def _retry_policy(
+    retry: Retry | None, attempt_timeout: float | None, read_timeout: float | None
+) -> routes.RetryPolicy:
     elsewhere = routes.RetryPolicyRetryHostPredicate(
         name="envoy.retry_host_predicates.previous_hosts",
         typed_config=pack(previous_hosts.PreviousHostsPredicate()),
@@ -173,6 +217,7 @@ def _retry_policy(retry: Retry | None, attempt_timeout: float | None) -> routes.
         retriable_status_codes=list(retry.codes) if retry else [],
         retry_back_off=backoff,
         per_try_timeout=duration(attempt_timeout),
+        per_try_idle_timeout=duration(read_timeout),
         retry_host_predicate=[elsewhere],
         host_selection_retry_max_attempts=5,
     )
@@ -186,6 +231,9 @@ def _path_rewrite(
         return None, None
     if isinstance(edit, ReplacePath):
         return None, _substitution("^.*$", edit.path)
+    if isinstance(edit, ReplaceMatch):
+        pattern = matcher.RegexMatcher(regex=edit.pattern)
+        return None, matcher.RegexMatchAndSubstitute(pattern=pattern, substitution=edit.replacement)
     if matched.value == "/":
         return f"{edit.prefix}/", None
     if edit.prefix:

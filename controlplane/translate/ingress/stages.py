@@ -1,11 +1,23 @@
-"""The stages that lower Ingresses into the plan."""
+"""The stages that lower Ingresses into the plan, in the order that data flows through them."""
 
 from collections.abc import Callable
 
 from controlplane.model.routes import HostKey, VirtualHost
+from controlplane.translate.ingress.classes import ClassStages
+from controlplane.translate.ingress.hosts import HostStage
+from controlplane.translate.ingress.ingresses import IngressStages
+from controlplane.translate.ingress.locations import LocationStage
+from controlplane.translate.ingress.sharing import HostMerger
+from controlplane.translate.ingress.sites import SiteStages
 from controlplane.translate.plan import Plan
 
 
 def add_ingress_stages(plan: Plan) -> Callable[[HostKey], VirtualHost | None]:
     """Returns the stage that makes the served host of what Gateway API and Ingress each planned for it."""
-    return lambda key: plan.gateway_hosts.get(key) or plan.ingress_hosts.get(key)
+    classes = ClassStages(plan)
+    ingresses = IngressStages(plan, classes)
+    facts = HostStage(plan, classes, ingresses).facts
+    locations = LocationStage(plan, classes, ingresses, facts)
+    sites = SiteStages(plan, classes, facts, locations)
+    ingresses.add_status_stage()
+    return HostMerger(plan, classes, sites).served_host

@@ -1,0 +1,115 @@
+-- Asks a service whether a request may pass. All that users chose comes as data, in the filter's context.
+-- Envoy lets a request through when a script raises, so every failure here must end in a response.
+
+local STATE = "holdfast.external_auth"
+local NOT_PASSED_ON = {
+  ["connection"] = true, ["content-length"] = true, ["expect"] = true, ["keep-alive"] = true,
+  ["te"] = true, ["transfer-encoding"] = true, ["upgrade"] = true,
+}
+
+local function without_port(address)
+  return address:match("^%[(.*)%]:%d+$") or (address:gsub(":%d*$", ""))
+end
+
+local function variables(handle)
+  local headers, info = handle:headers(), handle:streamInfo()
+  local tls = info:downstreamSslConnection()
+  local presented = tls and tls:peerCertificatePresented()
+  local authority, uri = headers:get(":authority"), headers:get(":path")
+  return {
+    scheme = headers:get("x-forwarded-proto") == "https" and "https" or "http",
+    host = authority:gsub(":%d*$", ""):lower(),
+    http_host = authority,
+    server_port = info:downstreamLocalAddress():match("%d+$"),
+    request_method = headers:get(":method"),
+    request_uri = uri,
+    escaped_request_uri = uri:gsub("[^%w._~-]", function(c) return ("%%%02X"):format(c:byte()) end),
+    uri = uri:match("^[^?]*"),
+    remote_addr = without_port(info:downstreamRemoteAddress()),
+    ssl_client_verify = not presented and "NONE" or tls:peerCertificateValidated() and "SUCCESS" or "FAILED",
+    ssl_client_s_dn = presented and tls:subjectPeerCertificate(),
+    ssl_client_i_dn = presented and tls:issuerPeerCertificate(),
+    ssl_client_escaped_cert = presented and tls:urlEncodedPemEncodedPeerCertificate(),
+  }
+end
+
+-- A part is `$` and a variable's name, or `=` and text.
+local function filled(template, values)
+  local parts = {}
+  for at, part in ipairs(template or {}) do
+    parts[at] = part:sub(1, 1) == "$" and (values[part:sub(2)] or "") or part:sub(2)
+  end
+  return table.concat(parts)
+end
+
+local function as_list(value)
+  return type(value) == "table" and value or { value }
+end
+
+local function question(handle, settings, values)
+  local headers = {}
+  for name, value in pairs(handle:headers()) do
+    if not (NOT_PASSED_ON[name] or name:find("^:") or name:find("^x%-envoy%-") or name:find("^x%-holdfast%-")) then
+      headers[name] = headers[name] or {}
+      table.insert(headers[name], value)
+    end
+  end
+  for name, template in pairs(settings.headers or {}) do
+    local value = filled(template, values)
+    headers[name] = value ~= "" and value or nil
+  end
+  headers[":method"] = settings.method
+  headers[":authority"] = filled(settings.host, values)
+  headers[":path"] = filled(settings.path, values)
+  headers["x-envoy-retry-on"] = "connect-failure,refused-stream,reset-before-request"
+  headers["x-envoy-max-retries"] = "3"
+  return headers
+end
+
+-- Returns the headers of a refusal, or false to let the request pass.
+local function refusal(handle)
+  local settings, values = handle:filterContext(), variables(handle)
+  local options = { timeout_ms = 60000, return_duplicate_headers = true, send_xff = false }
+  local answer = handle:httpCall(settings.backend, question(handle, settings, values), "", options)
+  local status, cookies = answer[":status"], answer["set-cookie"]
+  if status:find("^2") then
+    for _, name in ipairs(settings.copied or {}) do
+      handle:headers():remove(name)
+      for _, value in ipairs(as_list(answer[name])) do
+        handle:headers():add(name, value)
+      end
+    end
+    if cookies then
+      handle:streamInfo():dynamicMetadata():set(STATE, "cookies", as_list(cookies))
+    end
+    return false
+  end
+  if status == "401" and settings.sign_in then
+    return { [":status"] = "302", location = filled(settings.sign_in, values), ["set-cookie"] = cookies }
+  end
+  return {
+    [":status"] = (status == "401" or status == "403") and status or "500",
+    ["www-authenticate"] = status == "401" and answer["www-authenticate"] or nil,
+    ["set-cookie"] = settings.always_set_cookie and cookies or nil,
+  }
+end
+
+function envoy_on_request(handle)
+  local asked, headers = pcall(refusal, handle)
+  if asked and headers == false then
+    return
+  end
+  if not (asked and pcall(handle.respond, handle, headers, "")) then
+    handle:logErr("external authentication failed: " .. tostring(headers))
+    handle:respond({ [":status"] = "500" }, "")
+  end
+end
+
+function envoy_on_response(handle)
+  local state = handle:streamInfo():dynamicMetadata():get(STATE)
+  if state and (handle:filterContext().always_set_cookie or handle:headers():get(":status"):find("^[123]")) then
+    for _, cookie in ipairs(state.cookies) do
+      handle:headers():add("set-cookie", cookie)
+    end
+  end
+end

@@ -1,0 +1,168 @@
+"""Reads an Ingress's annotations, and keeps account of what was wrong and what nobody asked for."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from controlplane.model.status import Effect, Notice
+from controlplane.objects.ingress import Ingress
+from controlplane.translate.ingress.values import Invalid, boolean, items
+from controlplane.translate.problem import Problem
+
+T = TypeVar("T")
+
+PREFIX = "nginx.ingress.kubernetes.io/"
+WAIVER = "holdfast.dev/ignore-annotations"
+MAX_VALUE_LENGTH = 65536
+
+_OTHER_NGINX_PREFIXES = ("ingress.kubernetes.io/", "nginx.org/", "nginx.com/")
+_LOOKS_LIKE_A_GUARD = re.compile(
+    r"auth|snippet|allow|deny|white-?list|black-?list|block-?list|source-?range|security|owasp|satisfy"
+    r"|waf|jwt|oidc|app-protect",
+    re.IGNORECASE,
+)
+_NEVER_A_GUARD = ("cors-", "limit-", "global-rate-limit", "modsecurity-transaction-id")
+
+SILENT = frozenset(
+    {
+        "affinity-mode",
+        "auth-cache-duration",
+        "auth-cache-key",
+        "auth-keepalive",
+        "auth-keepalive-requests",
+        "auth-keepalive-share-vars",
+        "auth-keepalive-timeout",
+        "client-body-buffer-size",
+        "preserve-trailing-slash",
+        "proxy-buffer-size",
+        "proxy-buffering",
+        "proxy-buffers-number",
+        "proxy-busy-buffers-size",
+        "proxy-http-version",
+        "proxy-max-temp-file-size",
+        "proxy-request-buffering",
+        "session-cookie-change-on-failure",
+    }
+)
+"""Tuning that has no counterpart in Envoy, or that asks for what it does anyway."""
+
+_OFF_WHEN_FALSE = ("enable-global-auth", "enable-modsecurity", "enable-owasp-core-rules")
+
+
+class Annotations:
+    """Names are given without the prefix. A blank value counts as absent, except for a guard."""
+
+    def __init__(self, ingress: Ingress) -> None:
+        self._all = ingress.metadata.annotations
+        self._waived = {name.removeprefix(PREFIX) for name in items(self._all.get(WAIVER, ""))}
+        self._values = {
+            name: value.strip()
+            for key, value in self._all.items()
+            if key.startswith(PREFIX) and (name := key.removeprefix(PREFIX)) not in self._waived
+        }
+        self._unread = set(self._values) - SILENT
+        self.notices: list[Notice] = []
+        self.closed: str | None = None
+        """Why the Ingress's paths must answer 503."""
+        self.closures = 0
+
+    def has(self, name: str) -> bool:
+        return name in self._values
+
+    def given(self, name: str) -> bool:
+        """Whether it has a value, valid or not."""
+        return bool(self._values.get(name))
+
+    def option(self, name: str, parse: Callable[[str], T]) -> T | None:
+        """An invalid value is reported and counts as absent."""
+        self._unread.discard(name)
+        if value := self._values.get(name):
+            try:
+                return parse(_within_limit(value))
+            except (Invalid, Problem) as cause:
+                self.ignore(name, str(cause))
+        return None
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        value = self.option(name, boolean)
+        return default if value is None else value
+
+    def guard(self, name: str, parse: Callable[[str], T]) -> T | None:
+        """An invalid value closes the paths and counts as absent."""
+        self._unread.discard(name)
+        if name in self._values:
+            with self.closing(name):
+                return parse(_within_limit(self._values[name]))
+        return None
+
+    @contextmanager
+    def closing(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (Invalid, Problem) as cause:
+            self.close(name, str(cause), cause.remedy if isinstance(cause, Invalid) else "")
+
+    def ignore(self, name: str, cause: str, remedy: str = "Correct the value.") -> None:
+        self.notices.append(ignored(name, cause, remedy))
+
+    def report(self, name: str, cause: str, remedy: str = "") -> None:
+        """For an annotation that works only in part."""
+        key = _full_name(name)
+        self.notices.append(Notice(Effect.IGNORED, "AnnotationPartlyIgnored", f"{key}: {cause}", remedy, key))
+
+    def close(self, name: str, cause: str, remedy: str = "") -> None:
+        notice = closed(name, cause, remedy)
+        self.notices.append(notice)
+        self.closed = self.closed or notice.message
+        self.closures += 1
+
+    def account_for_the_rest(self) -> None:
+        for name in sorted(self._unread):
+            if _asks_for_nothing(name, self._values[name]):
+                continue
+            if _looks_like_a_guard(name):
+                self._refuse(name)
+            else:
+                self.ignore(name, "it is not supported", f"Remove it, or list {name} in {WAIVER}.")
+        for key in sorted(self._all):
+            if key.startswith(_OTHER_NGINX_PREFIXES) and key not in self._waived:
+                name = key.partition("/")[2]
+                # Charts often give one setting under several prefixes.
+                if _looks_like_a_guard(name) and PREFIX + name not in self._all:
+                    self._refuse(key)
+
+    def _refuse(self, name: str) -> None:
+        remedy = f"Remove it or, if it keeps nobody out, list {name} in the annotation {WAIVER}."
+        self.close(name, "it cannot be translated, and it may keep someone out", remedy)
+
+
+def ignored(name: str, cause: str, remedy: str = "") -> Notice:
+    key = _full_name(name)
+    return Notice(Effect.IGNORED, "AnnotationIgnored", f"{key} is ignored: {cause}", remedy, key)
+
+
+def closed(name: str, cause: str, remedy: str = "") -> Notice:
+    key = _full_name(name)
+    message = f"{key} cannot be honoured, so its paths answer 503: {cause}"
+    return Notice(Effect.CLOSED, "PathsClosed", message, remedy or "Correct the value or what it names.", key)
+
+
+def _full_name(name: str) -> str:
+    return name if "/" in name else PREFIX + name
+
+
+def _within_limit(value: str) -> str:
+    if len(value) > MAX_VALUE_LENGTH:
+        raise Invalid(f"it is longer than {MAX_VALUE_LENGTH} characters")
+    return value
+
+
+def _looks_like_a_guard(name: str) -> bool:
+    return bool(_LOOKS_LIKE_A_GUARD.search(name)) and not name.startswith(_NEVER_A_GUARD)
+
+
+def _asks_for_nothing(name: str, value: str) -> bool:
+    if name in _OFF_WHEN_FALSE:
+        return value.lower() in ("false", "f", "0")
+    return (name, value) == ("satisfy", "all") or (name.endswith("-snippet") and not value)

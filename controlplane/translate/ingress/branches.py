@@ -1,0 +1,114 @@
+"""What happens to a request that one path matched: its guards, its edits and its backend."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from controlplane.model.guards import Guard
+from controlplane.model.routes import Branch, CookieAffinity, Forward, HeaderEdits, ReplaceMatch, ValueMatch
+from controlplane.model.templates import Template, Variable
+from controlplane.objects.core import Service, ServicePort
+from controlplane.translate.ingress.canary import Canary, cookie_match
+from controlplane.translate.ingress.guards import ClientCheck
+from controlplane.translate.ingress.policy import Policy
+from controlplane.translate.ingress.upstream import upstream_host
+
+# Each replaces what the client sent, which a backend would otherwise believe.
+_FORWARDING: tuple[tuple[str, Template], ...] = (
+    ("x-forwarded-for", (Variable.CLIENT_ADDRESS,)),
+    ("x-real-ip", (Variable.CLIENT_ADDRESS,)),
+    ("x-forwarded-host", (Variable.AUTHORITY,)),
+    ("x-forwarded-port", (Variable.PORT,)),
+    ("x-forwarded-scheme", (Variable.SCHEME,)),
+    ("x-scheme", (Variable.SCHEME,)),
+)
+# CGI programs take a Proxy header for the variable HTTP_PROXY.
+_PLAIN_EDITS = HeaderEdits(remove=("proxy",), computed=_FORWARDING)
+_NO_EDITS = HeaderEdits()
+
+
+class Target(NamedTuple):
+    service: Service
+    port: ServicePort
+    backend: str
+
+
+class Outcome(NamedTuple):
+    """What a request gets if it has these headers."""
+
+    headers: tuple[ValueMatch, ...]
+    branches: tuple[Branch, ...]
+    method: str | None = None
+
+
+def client_headers(check: ClientCheck | None) -> tuple[tuple[str, Template], ...]:
+    if check is None:
+        return ()
+    return (
+        ("ssl-client-verify", (Variable.CLIENT_VERDICT,)),
+        ("ssl-client-subject-dn", (Variable.CLIENT_SUBJECT,)),
+        ("ssl-client-issuer-dn", (Variable.CLIENT_ISSUER,)),
+        ("ssl-client-cert", (Variable.CLIENT_CERTIFICATE,) if check.pass_certificate else ()),
+    )
+
+
+def request_edits(policy: Policy, check: ClientCheck | None) -> HeaderEdits:
+    if not (check or policy.forwarded_prefix or policy.access.basic_auth):
+        return _PLAIN_EDITS
+    about_client = client_headers(check)
+    remove = [*_PLAIN_EDITS.remove, *(name for name, _ in about_client)]
+    auth = policy.access.external_auth
+    if policy.access.basic_auth and not (auth and "authorization" in auth.guard.copied_headers):
+        remove.append("authorization")
+    return HeaderEdits(
+        set=(("x-forwarded-prefix", policy.forwarded_prefix),) if policy.forwarded_prefix else (),
+        remove=tuple(remove),
+        computed=(*_FORWARDING, *(header for header in about_client if header[1])),
+    )
+
+
+def forward_branch(
+    policy: Policy,
+    target: Target,
+    guards: tuple[Guard, ...],
+    edits: HeaderEdits,
+    path: ReplaceMatch | None,
+    affinity: CookieAffinity | None,
+) -> Branch:
+    upstream, cors = policy.upstream, policy.cors
+    action = Forward(
+        target.backend,
+        host=upstream_host(upstream, target.service, target.port),
+        path=path,
+        idle_timeout=upstream.idle_timeout,
+        read_timeout=upstream.read_timeout,
+        affinity=affinity,
+    )
+    return Branch(
+        action,
+        request_headers=edits,
+        response_headers=HeaderEdits(cors.headers) if cors and cors.headers else _NO_EDITS,
+        cors=cors.cors if cors else None,
+        max_body_bytes=policy.max_body_bytes,
+        rate_limits=policy.rate_limits,
+        guards=guards,
+    )
+
+
+def placed_cookie(wanted: CookieAffinity | None, path: str, *, secure: bool) -> CookieAffinity | None:
+    if wanted is None:
+        return None
+    attributes = dict(wanted.attributes) | ({"Secure": ""} if secure else {})
+    return replace(wanted, path=wanted.path or path, attributes=tuple(attributes.items()))
+
+
+def split(main: Branch, other: Branch, canary: Canary) -> list[Outcome]:
+    outcomes = [Outcome((choice.when,), (other if choice.canary else main,)) for choice in canary.choices]
+    weighted = (replace(other, weight=canary.weight), replace(main, weight=canary.total - canary.weight))
+    weighted_branches = tuple(branch for branch in weighted if branch.weight)
+    # A weight of nothing or everything ends the trial, also for clients that hold a cookie.
+    if canary.sticky and len(weighted_branches) == 2:
+        for side in (other, main):
+            if isinstance(side.action, Forward) and side.action.affinity:
+                outcomes.append(Outcome((cookie_match(side.action.affinity.name),), (side,)))
+    return [*outcomes, Outcome((), weighted_branches)]

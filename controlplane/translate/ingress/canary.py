@@ -1,0 +1,61 @@
+"""The canary annotations: which requests go to a second Ingress for the same host and path."""
+
+from collections.abc import Iterator
+
+from controlplane.model.routes import ValueMatch
+from controlplane.model.value import Value
+from controlplane.translate.ingress import values
+from controlplane.translate.ingress.annotations import Annotations
+from controlplane.translate.patterns import checked_regex, literal
+
+
+class Choice(Value, frozen=True):
+    when: ValueMatch
+    canary: bool
+
+
+class Canary(Value, frozen=True):
+    choices: tuple[Choice, ...] = ()
+    """Tried in order, before the weight."""
+    weight: int = 0
+    total: int = 100
+    sticky: bool = True
+    """Whether an affinity cookie keeps a client on the side that first served it."""
+
+
+def read_canary(annotations: Annotations) -> Canary | None:
+    enabled = annotations.option("canary", values.boolean)
+    total = annotations.option("canary-weight-total", values.number(1, 10**9)) or 100
+    weight = annotations.option("canary-weight", values.number(0, 10**9)) or 0
+    choices = tuple(_choices(annotations))
+    behaviour = annotations.option("affinity-canary-behavior", values.one_of("sticky", "legacy"))
+    if enabled is None and annotations.given("canary"):
+        # Served on its own, it would lack the guards of the Ingress that it was meant to follow.
+        return Canary()
+    return Canary(choices, min(weight, total), total, behaviour != "legacy") if enabled else None
+
+
+def _choices(annotations: Annotations) -> Iterator[Choice]:
+    header = annotations.option("canary-by-header", lambda name: values.token(name).lower())
+    value = annotations.option("canary-by-header-value", values.text)
+    pattern = annotations.option("canary-by-header-pattern", _anywhere)
+    cookie = annotations.option("canary-by-cookie", values.token)
+    header = ":authority" if header == "host" else header
+    if header and value:
+        yield Choice(ValueMatch(header, value), canary=True)
+    elif header and pattern:
+        yield Choice(ValueMatch(header, pattern, regex=True), canary=True)
+    elif header:
+        yield Choice(ValueMatch(header, "always"), canary=True)
+        yield Choice(ValueMatch(header, "never"), canary=False)
+    if cookie:
+        yield Choice(cookie_match(cookie, "always"), canary=True)
+        yield Choice(cookie_match(cookie, "never"), canary=False)
+
+
+def _anywhere(pattern: str) -> str:
+    return checked_regex(f".*(?:{checked_regex(pattern)}).*")
+
+
+def cookie_match(name: str, value_pattern: str = "[^;]+") -> ValueMatch:
+    return ValueMatch("cookie", rf"(?:.*;\s*)?{literal(name)}={value_pattern}\s*(?:;.*)?", regex=True)

@@ -1,0 +1,140 @@
+"""Our IngressClasses: which Ingresses each takes, and which fleet serves them."""
+
+from typing import NamedTuple
+
+from controlplane.model.backends import Certificate
+from controlplane.model.fleets import Fleet, Port, ProxyOptions, gateway_fleet, ingress_fleet
+from controlplane.model.status import Effect, Notice
+from controlplane.model.value import Value
+from controlplane.objects.gateway import GATEWAY_GROUP, Gateway, ObjectRef
+from controlplane.objects.ingress import Ingress, IngressClass, IngressClassParameters
+from controlplane.objects.meta import Key
+from controlplane.translate.certificates import certificate
+from controlplane.translate.graph import Index, Output, Table
+from controlplane.translate.ingress.placeholder import placeholder_certificate
+from controlplane.translate.ingress.values import items
+from controlplane.translate.plan import Plan
+from controlplane.translate.problem import Problem
+from controlplane.translate.settings import fleet_settings
+
+ALSO_SERVE = "holdfast.dev/also-serve-classes"
+DEFAULT_CERTIFICATE = "holdfast.dev/default-certificate"
+CONSENT = "holdfast.dev/allow-ingress-classes"
+
+_IS_DEFAULT = "ingressclass.kubernetes.io/is-default-class"
+_OLD_CLASS_ANNOTATION = "kubernetes.io/ingress.class"
+
+
+class HttpPort(NamedTuple):
+    number: int
+    secure: bool
+
+
+class Frontage(Value, frozen=True):
+    """What a fleet offers to Ingresses."""
+
+    ports: tuple[HttpPort, ...]
+    shared: bool
+    """Whether the fleet is a Gateway's, whose listeners then decide which hosts a port takes."""
+
+    @property
+    def https_port(self) -> int | None:
+        numbers = [port.number for port in self.ports if port.secure]
+        return 443 if 443 in numbers else min(numbers, default=None)
+
+
+class ServedClass(Value, frozen=True):
+    fleet: str | None
+    """None if its Ingresses cannot be served."""
+    notices: tuple[Notice, ...] = ()
+    """A class has no status, so its Ingresses carry these."""
+
+
+class Membership(NamedTuple):
+    served: ServedClass
+    writes_status: bool
+
+
+_OWN_FRONTAGE = Frontage((HttpPort(80, False), HttpPort(443, True)), shared=False)
+
+
+class ClassStages:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._classes = plan.inputs.of(IngressClass)
+        self._defaults: Index[None, str] = Index(plan.graph)
+        self._stand_ins: Index[str, tuple[tuple[str, str], Key]] = Index(plan.graph)
+        self.frontages: Output[str, Frontage] = Output(plan.graph)
+        self.default_certificates: Output[str, Certificate] = Output(plan.graph)
+        """Only for fleets of our own."""
+        self._served = Table(plan.graph, self._class, self._classes)
+
+    def membership(self, ingress: Ingress) -> Membership | None:
+        named = ingress.spec.ingress_class_name or ingress.metadata.annotations.get(_OLD_CLASS_ANNOTATION)
+        names = [named] if named else sorted(self._defaults.get(None))
+        for name in names:
+            if served := self._served.get(Key(IngressClass.KIND, "", name)):
+                return Membership(served, writes_status=True)
+        for name in names:
+            if (stand_ins := self._stand_ins.get(name)) and (served := self._served.get(min(stand_ins)[1])):
+                return Membership(served, writes_status=False)
+        return None
+
+    def _class(self, key: Key) -> ServedClass | None:
+        if (found := self._classes.get(key)) is None:
+            return None
+        annotations = found.metadata.annotations
+        if annotations.get(_IS_DEFAULT) == "true":
+            self._defaults.emit(None, key.name)
+        if found.spec.controller != self._plan.settings.ingress_controller:
+            return None
+        for name in items(annotations.get(ALSO_SERVE, "")):
+            self._stand_ins.emit(name, (found.seniority, key))
+        given = found.spec.parameters
+        if given and (given.api_group, given.kind) == (GATEWAY_GROUP, Gateway.KIND):
+            return self._on_gateway(key, given)
+        return self._on_own_fleet(found)
+
+    def _on_own_fleet(self, found: IngressClass) -> ServedClass:
+        plan, name, given = self._plan, found.metadata.name, found.spec.parameters
+        fleet = ingress_fleet(name)
+        notices = []
+        settings, options = None, ProxyOptions()
+        try:
+            ref = ObjectRef(given.api_group, given.kind, given.name, given.namespace) if given else None
+            settings, options = fleet_settings(plan.inputs, ref)
+        except Problem as problem:
+            message = f"the parameters of {found.key} are ignored: {problem.message}"
+            notices.append(Notice(Effect.IGNORED, "InvalidParameters", message, "Correct the parameters."))
+        default = placeholder_certificate()
+        if secret := found.metadata.annotations.get(DEFAULT_CERTIFICATE, "").strip():
+            namespace, _, secret = secret.rpartition("/")
+            try:
+                default = certificate(plan.inputs, namespace or plan.settings.namespace, secret)
+            except Problem as problem:
+                message = f"the default certificate of {found.key} is ignored: {problem.message}"
+                notices.append(Notice(Effect.IGNORED, "InvalidDefaultCertificate", message))
+        ports = tuple(Port(port.number) for port in _OWN_FRONTAGE.ports)
+        plan.fleets.emit(fleet, Fleet(found.key, found.metadata.uid, name, ports, settings))
+        plan.options.emit(fleet, options)
+        self.frontages.emit(fleet, _OWN_FRONTAGE)
+        self.default_certificates.emit(fleet, default)
+        return ServedClass(fleet, tuple(notices))
+
+    def _on_gateway(self, key: Key, given: IngressClassParameters) -> ServedClass:
+        named = Key(Gateway.KIND, given.namespace or self._plan.settings.namespace, given.name)
+        fleet = gateway_fleet(named.namespace, named.name)
+        gateway = self._plan.inputs.of(Gateway).get(named)
+        if gateway is None:
+            cause, remedy = "does not exist", "Create the Gateway."
+        elif self._plan.options.get(fleet) is None:
+            cause, remedy = "belongs to another controller", "Name a Gateway of ours."
+        elif key.name not in items(gateway.metadata.annotations.get(CONSENT, "")):
+            cause, remedy = "has not consented", f"List {key.name} in the Gateway's annotation {CONSENT}."
+        else:
+            listeners = [each for each in gateway.spec.listeners if each.protocol in ("HTTP", "HTTPS")]
+            ports = {HttpPort(each.port, each.protocol == "HTTPS") for each in listeners}
+            self.frontages.emit(fleet, Frontage(tuple(sorted(ports)), shared=True))
+            return ServedClass(fleet)
+        message = f"{key} shares the proxies of {named}, which {cause}"
+        return ServedClass(None, (Notice(Effect.REJECTED, "GatewayUnavailable", message, remedy),))

@@ -1,0 +1,314 @@
+"""One path of one host, as rules. A change to a path recomputes no other path of its host."""
+
+from collections.abc import Iterator
+from operator import attrgetter
+from urllib.parse import quote
+
+import re2
+from msgspec.structs import replace
+
+from controlplane.model.guards import ExternalAuth, Guard
+from controlplane.model.routes import (
+    Branch,
+    Match,
+    PathKind,
+    PathMatch,
+    Redirect,
+    ReplaceMatch,
+    Respond,
+    Rule,
+    ValueMatch,
+)
+from controlplane.model.status import Effect, Notice
+from controlplane.model.value import Value
+from controlplane.translate.graph import Index, Table, Values
+from controlplane.translate.hostnames import ANY_HOST
+from controlplane.translate.ingress.annotations import closed
+from controlplane.translate.ingress.branches import (
+    Outcome,
+    Target,
+    client_headers,
+    forward_branch,
+    placed_cookie,
+    request_edits,
+    split,
+)
+from controlplane.translate.ingress.classes import ClassStages
+from controlplane.translate.ingress.external_auth import AuthRequest, remote_backend
+from controlplane.translate.ingress.hosts import HostFacts
+from controlplane.translate.ingress.ingresses import IngressStages, service_port
+from controlplane.translate.ingress.offers import Host, HostPath, PathOffer
+from controlplane.translate.ingress.paths import (
+    ACME_CHALLENGES,
+    DEFAULT_BACKEND,
+    Matcher,
+    Path,
+    PathType,
+    accepts,
+    literal_matcher,
+    regex_matcher,
+)
+from controlplane.translate.ingress.policy import OPEN, Policy
+from controlplane.translate.ingress.spellings import fixed_start
+from controlplane.translate.ingress.upstream import use_upstream
+from controlplane.translate.patterns import literal
+from controlplane.translate.plan import Plan
+from controlplane.translate.problem import Problem
+
+_ACME = PathMatch(PathKind.PREFIX, ACME_CHALLENGES)
+_ALREADY_SECURE = ValueMatch("x-forwarded-proto", "https")
+
+
+class Location(Value, frozen=True, cache_hash=True):
+    order: tuple[tuple[int, int, int], tuple[tuple[str, str], int, int]]
+    reach: int
+    guarded: bool
+    plain: tuple[Rule, ...]
+    secure: tuple[Rule, ...]
+
+
+class LocationStage:
+    def __init__(
+        self, plan: Plan, classes: ClassStages, ingresses: IngressStages, facts: Values[Host, HostFacts]
+    ) -> None:
+        self._plan = plan
+        self._classes = classes
+        self._ingresses = ingresses
+        self._facts = facts
+        self.of_host: Index[Host, Location] = Index(plan.graph)
+        self.catch_all: Index[str, Location] = Index(plan.graph)
+        """By fleet: the default backend of an Ingress that names no host."""
+        Table(plan.graph, self._location, ingresses.paths)
+
+    def _location(self, key: HostPath) -> None:
+        if not self._ingresses.paths.get(key):
+            return
+        main, canary = self._winners(key)
+        facts = self._facts.get(key.host)
+        if main is None or facts is None:
+            return
+        builder = _Builder(self._plan, self._ingresses, key, facts, main, canary)
+        frontage = self._classes.frontages.get(key.host.fleet)
+        if location := builder.location(frontage.https_port if frontage else None):
+            if key.host.name == ANY_HOST and key.path == DEFAULT_BACKEND:
+                self.catch_all.emit(key.host.fleet, location)
+            else:
+                self.of_host.emit(key.host, location)
+
+    def _winners(self, key: HostPath) -> tuple[PathOffer | None, PathOffer | None]:
+        mains, canaries = _ranked(self._ingresses, key)
+        where = f"{key.path} of " + ("rules with no host" if key.host.name == ANY_HOST else key.host.name)
+        for offers, what in ((mains, "serves"), (canaries, "is the canary for")):
+            for loser in offers[1:]:
+                if (loser.origin.object, loser.backend) != (offers[0].origin.object, offers[0].backend):
+                    cause = f"{offers[0].origin.object} came first, and {what} {where}"
+                    self._notify(loser, Effect.REJECTED, "PathConflict", cause, "Remove one of the two.")
+        if canaries and not mains:
+            remedy = "Give the canary the host, path and pathType of the main Ingress."
+            self._notify(canaries[0], Effect.REJECTED, "NoMainIngress", f"no Ingress serves {where}", remedy)
+        elif canaries and canaries[0].policy.access not in (OPEN, mains[0].policy.access):
+            cause = f"a canary has the guards of {mains[0].origin.object}, so other guards cannot be honoured"
+            self._notify(canaries[0], Effect.CLOSED, "CanaryClosed", cause, "Remove the canary's own guards.")
+            canaries = []
+        return next(iter(mains), None), next(iter(canaries), None)
+
+    def _notify(self, offer: PathOffer, effect: Effect, reason: str, cause: str, remedy: str) -> None:
+        notice = Notice(effect, reason, f"{offer.field}: {cause}", remedy)
+        self._ingresses.notices.emit(offer.origin.object, notice)
+
+
+def _ranked(ingresses: IngressStages, key: HostPath) -> tuple[list[PathOffer], list[PathOffer]]:
+    offers = sorted(ingresses.paths.get(key), key=attrgetter("rank"))
+    return [o for o in offers if not o.policy.canary], [o for o in offers if o.policy.canary]
+
+
+def _matcher(path: Path, offer: PathOffer, facts: HostFacts) -> Matcher:
+    policy = offer.policy
+    if not facts.regex or path == DEFAULT_BACKEND or path.is_acme_challenge:
+        return literal_matcher(path, guarded=policy.access != OPEN)
+    meant = policy.use_regex or policy.rewrite_of(offer.written) is not None
+    written = offer.written if meant or path.type is not PathType.PREFIX else path.value
+    return regex_matcher(written, meant_as_regex=meant, decoded=facts.guarded)
+
+
+def _path_edit(offer: PathOffer, matcher: Matcher) -> ReplaceMatch | None:
+    rewrite, match = offer.policy.rewrite_of(offer.written), matcher.matches[0]
+    return rewrite.edit(match.value, matcher.groups) if rewrite and match.kind is PathKind.REGEX else None
+
+
+def _answer(status: int, cause: str) -> list[Outcome]:
+    return [Outcome((), (Branch(Respond(status, cause)),))]
+
+
+class _Builder:
+    def __init__(
+        self,
+        plan: Plan,
+        ingresses: IngressStages,
+        key: HostPath,
+        facts: HostFacts,
+        main: PathOffer,
+        canary: PathOffer | None,
+    ) -> None:
+        self._plan = plan
+        self._ingresses = ingresses
+        self._host, self._path = key
+        self._facts = facts
+        self._main = main
+        self._canary = canary
+        self._policy = main.policy
+        self._matcher = _matcher(key.path, main, facts)
+        # An ACME server has no credentials to show.
+        self._is_challenge = key.path.is_acme_challenge
+        self._check = None if self._is_challenge else facts.client_check
+
+    def location(self, https_port: int | None) -> Location | None:
+        matcher, guarded = self._matcher, self._policy.access != OPEN
+        if matcher.problem:
+            effect, result = (Effect.CLOSED, "answers 503") if guarded else (Effect.REJECTED, "is left out")
+            self._notify(self._main, effect, "InvalidPath", f"{self._path} {result}: {matcher.problem}")
+            if not guarded:
+                return None
+        guards, closure = self._guards()
+        if closure:
+            plain = secure = self._rules(_answer(503, closure))
+        else:
+            outcomes = self._outcomes(guards, secure=True)
+            secure = self._rules(outcomes)
+            if self._check and self._check.mode == "on":
+                outcomes = _answer(403, "the host needs a client certificate, and this port has no TLS")
+            elif self._policy.upstream.protocol == "AUTO_HTTP" or self._affinities():
+                outcomes = self._outcomes(guards, secure=False)
+            plain = self._plain_rules(outcomes, https_port)
+        order = (matcher.order, self._main.rank)
+        return Location(order, matcher.reach, guarded, secure if plain == secure else plain, secure)
+
+    def _plain_rules(self, outcomes: list[Outcome], https_port: int | None) -> tuple[Rule, ...]:
+        policy, facts = self._policy, self._facts
+        has_tls = facts.tls and any(port.secure for port in facts.ports)
+        wanted = policy.force_ssl_redirect or (policy.ssl_redirect and has_tls)
+        if not wanted or policy.redirect or self._is_challenge:
+            return self._rules(outcomes)
+        exempt: tuple[Rule, ...] = ()
+        if any(accepts(match, f"{ACME_CHALLENGES}/token") for match in self._matcher.matches):
+            exempt = self._rules(outcomes, (_ACME,))
+        options = self._plan.options.get(self._host.fleet)
+        if options and options.trusted_proxies:
+            # A load balancer that ends TLS itself would otherwise be sent round in circles.
+            exempt += self._rules([o._replace(headers=(*o.headers, _ALREADY_SECURE)) for o in outcomes])
+        redirect = Redirect(308, "https", port=None if https_port == 443 else https_port)
+        return exempt + self._rules([Outcome((), (Branch(redirect),))])
+
+    def _rules(self, outcomes: list[Outcome], paths: tuple[PathMatch, ...] = ()) -> tuple[Rule, ...]:
+        host = one_label(self._host)
+        return tuple(
+            Rule(self._main.origin, Match(path, outcome.method, host + outcome.headers), outcome.branches)
+            for path in paths or self._matcher.matches
+            for outcome in outcomes
+        )
+
+    def _outcomes(self, guards: tuple[Guard, ...], *, secure: bool) -> list[Outcome]:
+        policy = self._policy
+        outcomes = []
+        if policy.cors:
+            outcomes += (Outcome(when, (policy.cors.answer,), "OPTIONS") for when in policy.cors.preflights)
+        edit = _path_edit(self._main, self._matcher)
+        if policy.redirect and not self._is_challenge:
+            return [*outcomes, Outcome((), (Branch(policy.redirect),))]
+        if edit and policy.rewrite and policy.rewrite.redirect:
+            return [*outcomes, Outcome((), (Branch(replace(policy.rewrite.redirect, path=edit)),))]
+        main = self._branch(self._main, guards, edit, secure=secure)
+        if self._canary is None or self._canary.policy.canary is None:
+            return [*outcomes, Outcome((), (main,))]
+        other = self._branch(self._canary, guards, edit, secure=secure)
+        # As under nginx, a canary with no Service takes no traffic.
+        if isinstance(other.action, Respond):
+            return [*outcomes, Outcome((), (main,))]
+        return outcomes + split(main, other, self._canary.policy.canary)
+
+    def _affinities(self) -> bool:
+        return any(offer.policy.upstream.affinity for offer in filter(None, (self._main, self._canary)))
+
+    def _branch(
+        self, offer: PathOffer, guards: tuple[Guard, ...], edit: ReplaceMatch | None, *, secure: bool
+    ) -> Branch:
+        try:
+            target = self._target(offer, self._policy, secure=secure)
+        except Problem as problem:
+            self._notify(offer, Effect.REJECTED, problem.reason, problem.message)
+            return Branch(Respond(503, problem.message))
+        cookie = self._policy.upstream.affinity
+        if offer is self._canary and (own := offer.policy.upstream.affinity or cookie):
+            # The cookie's name tells which side a client is on.
+            cookie = replace(own, name=f"{own.name}-canary") if cookie and own.name == cookie.name else own
+        cookie = placed_cookie(cookie, "/" if self._facts.regex else quote(self._path.value), secure=secure)
+        edits = request_edits(self._policy, self._check)
+        return forward_branch(self._policy, target, guards, edits, edit, cookie)
+
+    def _target(self, offer: PathOffer, policy: Policy, *, secure: bool) -> Target:
+        service, port = service_port(self._plan.inputs, offer.origin.object.namespace, offer.backend)
+        backend = use_upstream(self._plan, self._host.fleet, policy.upstream, service, port, secure=secure)
+        return Target(service, port, backend)
+
+    def _guards(self) -> tuple[tuple[Guard, ...], str | None]:
+        """The guards, or else why the path is closed."""
+        access = self._policy.access
+        if closure := access.closed or self._matcher.problem:
+            return (), closure
+        if self._is_challenge:
+            return (access.source_ranges,) if access.source_ranges else (), None
+        if self._facts.closed:
+            return (), self._facts.closed
+        name, external = "auth-tls-secret", None
+        try:
+            if access.client_check not in (None, self._check):
+                raise Problem("Conflict", f"an older Ingress sets another check for host {self._host.name}")
+            name = "auth-url"
+            external = self._external_auth(access.external_auth) if access.external_auth else None
+        except Problem as problem:
+            notice = closed(name, problem.message)
+            self._ingresses.notices.emit(self._main.origin.object, notice)
+            return (), notice.message
+        subject = self._check.subject if self._check else None
+        return tuple(filter(None, (access.source_ranges, subject, access.basic_auth, external))), None
+
+    def _external_auth(self, request: AuthRequest) -> ExternalAuth:
+        guard = replace(request.guard, headers=request.guard.headers + client_headers(self._check))
+        if request.url.hostname in (None, self._host.name) and request.url.port in (None, 80, 443):
+            return self._on_own_host(guard, secure=request.url.secure)
+        backend = remote_backend(self._plan.inputs, self._main.origin.object.namespace, request.url)
+        return replace(guard, backend=self._plan.use_backend(self._host.fleet, backend))
+
+    def _on_own_host(self, guard: ExternalAuth, *, secure: bool) -> ExternalAuth:
+        """Goes straight to the backend of the URL's path, so that no client's Host is ever resolved."""
+        start = guard.path[0]
+        assert isinstance(start, str)
+        path, mark, query = start.partition("?")
+        found = min(self._serving(path), key=lambda each: (each[1].order, each[0].rank), default=None)
+        if found is None or found[0].policy.access.external_auth or found[0].policy.access.closed:
+            cause = f"no Ingress serves {path} on this host without a sign-in of its own"
+            raise Problem("AuthServiceNotFound", cause)
+        offer, matcher = found
+        if edit := _path_edit(offer, matcher):
+            parts = re2.fullmatch(edit.pattern, path)
+            path = re2.sub(r"\\(\d)", lambda group: parts[int(group[1])] or "", edit.replacement)
+        backend = self._target(offer, offer.policy, secure=secure).backend
+        return replace(guard, backend=backend, path=(path + mark + query, *guard.path[1:]))
+
+    def _serving(self, wanted: str) -> Iterator[tuple[PathOffer, Matcher]]:
+        for path in self._ingresses.paths_of_host.get(self._host):
+            if wanted.lower().startswith(fixed_start(path.value)[0].lower()):
+                for offer in _ranked(self._ingresses, HostPath(self._host, path))[0][:1]:
+                    matcher = _matcher(path, offer, self._facts)
+                    if not matcher.problem and accepts(matcher.matches[0], wanted):
+                        yield offer, matcher
+
+    def _notify(self, offer: PathOffer, effect: Effect, reason: str, cause: str) -> None:
+        self._ingresses.notices.emit(offer.origin.object, Notice(effect, reason, f"{offer.field}: {cause}"))
+
+
+def one_label(host: Host) -> tuple[ValueMatch, ...]:
+    """The proxy's wildcards take any number of labels, and an Ingress's just one."""
+    if not host.name.startswith("*."):
+        return ()
+    return (ValueMatch(":authority", rf"(?i)[^.]+{literal(host.name[1:])}\.?(?::\d*)?", regex=True),)

@@ -1,0 +1,153 @@
+"""What one path of an Ingress matches, and where it stands among the paths of its host."""
+
+import enum
+import re
+from typing import NamedTuple
+from urllib.parse import quote
+
+import re2
+
+from controlplane.model.routes import PathKind, PathMatch
+from controlplane.objects.ingress import IngressPath
+from controlplane.translate.ingress.spellings import (
+    fixed_start,
+    has_alternatives,
+    literal_spellings,
+    regex_spellings,
+)
+from controlplane.translate.ingress.values import shown
+from controlplane.translate.patterns import checked_regex, checked_text, literal
+from controlplane.translate.problem import Problem
+
+ACME_CHALLENGES = "/.well-known/acme-challenge"
+MAX_PATH_LENGTH = 2048
+
+_ACME_PATH = re.compile(re.escape(ACME_CHALLENGES) + r"(/[\w-]*)?", re.ASCII)
+_SENT_AS_WRITTEN = re.compile(r"[!$&-;=@-\[\]_a-z~%]*")
+_METACHARACTER = re.compile(r"[\\^$*+?()\[\]{}|]")
+_ANY_REST = ("", ".*", "(.*)", "/?(.*)", "(/|$)(.*)", "(/.*)?", "(/.*|$)")
+
+
+class PathType(enum.IntEnum):
+    """In order of precedence among paths of one length."""
+
+    EXACT = 0
+    PREFIX = 1
+    STRING_PREFIX = 2
+    DEFAULT_BACKEND = 3
+
+
+class Path(NamedTuple):
+    """Two Ingresses that give a host equal paths are in conflict."""
+
+    type: PathType
+    value: str
+
+    @property
+    def is_acme_challenge(self) -> bool:
+        return bool(_ACME_PATH.fullmatch(self.value))
+
+    def __str__(self) -> str:
+        return "the default backend" if self.type is PathType.DEFAULT_BACKEND else f"path {shown(self.value)}"
+
+
+DEFAULT_BACKEND = Path(PathType.DEFAULT_BACKEND, "/")
+_KINDS = {
+    PathType.EXACT: PathKind.EXACT,
+    PathType.PREFIX: PathKind.PREFIX,
+    PathType.STRING_PREFIX: PathKind.STRING_PREFIX,
+    PathType.DEFAULT_BACKEND: PathKind.PREFIX,
+}
+
+
+class Matcher(NamedTuple):
+    matches: tuple[PathMatch, ...]
+    """Alternatives. With a regex there is just one."""
+    order: tuple[int, int, int]
+    """Sorts the path that wins first."""
+    reach: int
+    """The length of the HTTPRoute prefix that is as specific."""
+    groups: int = 0
+    problem: str | None = None
+    """If set, the path cannot be matched, and `matches` covers all that it might have meant."""
+
+
+def read_path(given: IngressPath) -> Path:
+    value = checked_text(given.path or "/", "the path")
+    if not value.startswith("/") or len(value) > MAX_PATH_LENGTH:
+        raise Problem(
+            "InvalidPath", f"a path must start with / and have at most {MAX_PATH_LENGTH} characters"
+        )
+    if given.path_type == "Exact":
+        return Path(PathType.EXACT, value)
+    if given.path_type == "Prefix" or value == "/":
+        return Path(PathType.PREFIX, value.rstrip("/") or "/")
+    if given.path_type == "ImplementationSpecific":
+        return Path(PathType.STRING_PREFIX, value)
+    raise Problem("InvalidPath", f"{shown(given.path_type)} is not a path type")
+
+
+def literal_matcher(path: Path, *, guarded: bool) -> Matcher:
+    exact = path.type is PathType.EXACT
+    tier = 3 if path == DEFAULT_BACKEND else 0 if exact else 1 if path.is_acme_challenge else 2
+    order = (tier, -len(path.value), path.type)
+    reach = -1 if path == DEFAULT_BACKEND else MAX_PATH_LENGTH if exact else len(path.value.rstrip("/"))
+    plain = _SENT_AS_WRITTEN.fullmatch(path.value)
+    matches = [PathMatch(_KINDS[path.type], path.value if plain else quote(path.value, "/!$&'()*+,:;=@%"))]
+    if (guarded or not plain) and matches[0] != PathMatch():
+        spellings = literal_spellings(path.value, whole_segments=path.type is PathType.PREFIX, exact=exact)
+        try:
+            matches.append(PathMatch(PathKind.REGEX, checked_regex(spellings)))
+        except Problem:
+            if guarded:
+                return _unmatchable(path.value, order, "it is too long to guard in all its spellings")
+    return Matcher(tuple(matches), order, reach)
+
+
+def regex_matcher(written: str, *, meant_as_regex: bool, decoded: bool) -> Matcher:
+    """Case-insensitive and anchored at the start only. `decoded` asks for all spellings of the path."""
+    order = (2, -len(written), 0)
+    pattern = written
+    if not meant_as_regex and _METACHARACTER.search(written):
+        # Another Ingress turned regexes on. This path must still cover what it says.
+        pattern = f"(?:{literal(written)}|(?:{written}))" if _is_regex(written) else literal(written)
+    start, rest = fixed_start(pattern if meant_as_regex else literal(written))
+    try:
+        groups = re2.compile(checked_regex(pattern)).groups
+        if decoded or not pattern.isascii() or " " in pattern:
+            pattern = regex_spellings(pattern)
+        # nginx puts ^ before the text, where it binds to the first alternative only.
+        whole = f"(?i)^.*?(?:^{pattern}).*$" if has_alternatives(pattern) else f"(?i)^(?:{pattern}).*$"
+        match = PathMatch(PathKind.REGEX, checked_regex(whole))
+    except Problem as problem:
+        cause = (
+            problem.message if not _is_regex(written) else "it is too complex to match in all its spellings"
+        )
+        return _unmatchable(start, order, cause)
+    return Matcher((match,), order, len(start.rstrip("/")) + (rest not in _ANY_REST), groups)
+
+
+def _is_regex(text: str) -> bool:
+    try:
+        checked_regex(text)
+    except Problem:
+        return False
+    return True
+
+
+def _unmatchable(start: str, order: tuple[int, int, int], cause: str) -> Matcher:
+    start = start[:48]
+    covering = PathMatch(PathKind.REGEX, f"(?i){regex_spellings(literal(start))}.*")
+    return Matcher((covering,), order, MAX_PATH_LENGTH, problem=cause)
+
+
+def accepts(match: PathMatch, path: str) -> bool:
+    match match.kind:
+        case PathKind.EXACT:
+            return path == match.value
+        case PathKind.PREFIX:
+            return f"{path}/".startswith(match.value.rstrip("/") + "/")
+        case PathKind.STRING_PREFIX:
+            return path.startswith(match.value)
+        case PathKind.REGEX:
+            return bool(re2.fullmatch(match.value, path))

@@ -1,0 +1,113 @@
+"""All that an Ingress's annotations ask for."""
+
+from msgspec.structs import replace
+
+from controlplane.model.guards import BasicAuth, RateLimit, SourceRanges
+from controlplane.model.routes import RedirectTo
+from controlplane.model.status import Notice
+from controlplane.model.value import Value
+from controlplane.objects.ingress import Ingress
+from controlplane.translate.ingress import values
+from controlplane.translate.ingress.annotations import Annotations
+from controlplane.translate.ingress.canary import Canary, read_canary
+from controlplane.translate.ingress.cors import CorsPolicy, read_cors
+from controlplane.translate.ingress.external_auth import AuthRequest, read_external_auth
+from controlplane.translate.ingress.guards import (
+    ClientCheck,
+    read_basic_auth,
+    read_client_check,
+    read_source_ranges,
+)
+from controlplane.translate.ingress.rewrites import Rewrite, read_app_root, read_redirect, read_rewrite
+from controlplane.translate.ingress.upstream import Upstream, read_upstream
+from controlplane.translate.inputs import Inputs
+
+
+class Access(Value, frozen=True):
+    closed: str | None = None
+    """Why the paths answer 503."""
+    source_ranges: SourceRanges | None = None
+    basic_auth: BasicAuth | None = None
+    external_auth: AuthRequest | None = None
+    client_check: ClientCheck | None = None
+
+
+OPEN = Access()
+
+
+class Policy(Value, frozen=True, cache_hash=True):
+    access: Access = OPEN
+    upstream: Upstream = Upstream()
+    ssl_redirect: bool = True
+    force_ssl_redirect: bool = False
+    passthrough: bool = False
+    use_regex: bool = False
+    rewrite: Rewrite | None = None
+    redirect: RedirectTo | None = None
+    app_root: RedirectTo | None = None
+    www_redirect: bool = False
+    forwarded_prefix: str | None = None
+    cors: CorsPolicy | None = None
+    max_body_bytes: int | None = None
+    rate_limits: tuple[RateLimit, ...] = ()
+    canary: Canary | None = None
+
+    def rewrite_of(self, path: str) -> Rewrite | None:
+        """Under nginx a target that equals the path does nothing, which many rely on with `/`."""
+        return self.rewrite if self.rewrite and self.rewrite.target != path else None
+
+
+_PLAIN = Policy()
+
+
+def read_policy(inputs: Inputs, ingress: Ingress) -> tuple[Policy, list[Notice]]:
+    if not ingress.metadata.annotations:
+        return _PLAIN, []
+    annotations = Annotations(ingress)
+    namespace = ingress.metadata.namespace
+    source_ranges = read_source_ranges(annotations)
+    basic_auth = read_basic_auth(annotations, inputs, namespace)
+    external_auth = read_external_auth(annotations)
+    client_check = read_client_check(annotations, inputs, namespace)
+    # On a guarded Ingress, use-regex decides which paths are guarded.
+    guarded = source_ranges or basic_auth or external_auth
+    policy = Policy(
+        upstream=read_upstream(annotations, inputs, namespace),
+        ssl_redirect=annotations.flag("ssl-redirect", default=True),
+        force_ssl_redirect=annotations.flag("force-ssl-redirect"),
+        # The backend of a passthrough host may rely on TLS to keep clients out.
+        passthrough=annotations.guard("ssl-passthrough", values.boolean) or False,
+        use_regex=(annotations.guard if guarded else annotations.option)("use-regex", values.boolean)
+        or False,
+        rewrite=read_rewrite(annotations),
+        redirect=read_redirect(annotations),
+        app_root=read_app_root(annotations),
+        www_redirect=annotations.flag("from-to-www-redirect"),
+        forwarded_prefix=annotations.option("x-forwarded-prefix", _forwarded_prefix),
+        cors=read_cors(annotations),
+        max_body_bytes=annotations.option("proxy-body-size", values.size) or None,
+        rate_limits=_read_rate_limits(annotations),
+        canary=read_canary(annotations),
+    )
+    annotations.account_for_the_rest()
+    access = Access(annotations.closed, source_ranges, basic_auth, external_auth, client_check)
+    policy = replace(policy, access=OPEN if access == OPEN else access)
+    return (_PLAIN if policy == _PLAIN else policy), annotations.notices
+
+
+def _forwarded_prefix(value: str) -> str:
+    if "$" in value:
+        raise values.Invalid("variables and groups are not supported here")
+    return values.text(value)
+
+
+def _read_rate_limits(annotations: Annotations) -> tuple[RateLimit, ...]:
+    multiplier = annotations.option("limit-burst-multiplier", values.number(1, 1000)) or 5
+    older = annotations.option("limit-whitelist", values.ranges)
+    exempt = annotations.option("limit-allowlist", values.ranges) or older or ()
+    return tuple(
+        # nginx's burst is on top of the one request that the rate itself admits.
+        RateLimit(rate, seconds, rate * multiplier + 1, exempt)
+        for name, seconds in (("limit-rps", 1), ("limit-rpm", 60))
+        if (rate := annotations.option(name, values.number(0, 10**6)))
+    )

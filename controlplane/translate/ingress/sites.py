@@ -1,0 +1,172 @@
+"""A host's paths put in order, and the virtual hosts and TLS chains that serve them."""
+
+from operator import attrgetter
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from controlplane.model.backends import Certificate
+from controlplane.model.listeners import Chain, ClientValidation, ListenerKey, ServeHttp, ServerTls
+from controlplane.model.routes import (
+    Action,
+    Branch,
+    HostKey,
+    Match,
+    Origin,
+    PathKind,
+    PathMatch,
+    RedirectTo,
+    Respond,
+    Rule,
+    ValueMatch,
+    VirtualHost,
+)
+from controlplane.model.templates import Variable
+from controlplane.translate.graph import Output, Table, Values
+from controlplane.translate.hostnames import ANY_HOST, covering
+from controlplane.translate.ingress.classes import ClassStages
+from controlplane.translate.ingress.hosts import HostFacts, listener_for
+from controlplane.translate.ingress.locations import Location, LocationStage, one_label
+from controlplane.translate.ingress.offers import Host
+from controlplane.translate.ingress.paths import MAX_PATH_LENGTH
+from controlplane.translate.ingress.placeholder import placeholder_certificate
+from controlplane.translate.ingress.spellings import AMBIGUOUS_PATH
+from controlplane.translate.patterns import literal
+from controlplane.translate.plan import INGRESS_RANK, ChainOffer, Plan
+
+_AMBIGUOUS = Respond(400, "the path could be read as a guarded one")
+
+
+class Block(NamedTuple):
+    """Rules that stay together when they are merged with HTTPRoutes."""
+
+    reach: int
+    rules: tuple[Rule, ...]
+
+
+class SiteStages:
+    def __init__(
+        self, plan: Plan, classes: ClassStages, facts: Values[Host, HostFacts], locations: LocationStage
+    ) -> None:
+        self._plan = plan
+        self._classes = classes
+        self._facts = facts
+        self._locations = locations
+        self.chains: Output[HostKey, bool] = Output(plan.graph)
+        """The server names that Ingresses added to a Gateway's ports."""
+        Table(plan.graph, self._handshakes, facts)
+        Table(plan.graph, self._fallbacks, classes.default_certificates)
+        Table(plan.graph, self._virtual_hosts, facts)
+
+    def _virtual_hosts(self, host: Host) -> None:
+        facts = self._facts.get(host)
+        if facts is None or not (facts.routed or facts.redirect_to):
+            return
+        for number, secure in facts.ports:
+            rules = tuple([rule for block in self.blocks(host, secure=secure) for rule in block.rules])
+            # Otherwise a client could skip the handshake that guards the host, by naming another in SNI.
+            chain = host.name if secure and facts.has_special_handshake else None
+            self._plan.ingress_hosts.emit(
+                HostKey(host.fleet, number, host.name), VirtualHost(rules, secure, chain)
+            )
+
+    def blocks(self, host: Host, *, secure: bool) -> list[Block]:
+        facts = self._facts.get(host)
+        if facts is None or (secure and facts.passthrough is not None):
+            return []
+        if facts.redirect_to:
+            location = (Variable.SCHEME, "://", facts.redirect_to, Variable.REQUEST_URI)
+            return [_single(-1, facts, "from-to-www-redirect", Match(), RedirectTo(308, location))]
+        locations = sorted(self._locations.of_host.get(host), key=attrgetter("order"))
+        if host.name.startswith("*."):
+            locations += self._for_deeper_names(host)
+        locations += self._locations.catch_all.get(host.fleet)
+        blocks = []
+        if any(location.guarded for location in locations):
+            ambiguous = Match(PathMatch(PathKind.REGEX, AMBIGUOUS_PATH))
+            blocks.append(_single(MAX_PATH_LENGTH + 1, facts, "ambiguous-path", ambiguous, _AMBIGUOUS))
+        if facts.app_root:
+            root = Match(PathMatch(PathKind.EXACT, "/"), headers=one_label(host))
+            blocks.append(_single(MAX_PATH_LENGTH, facts, "app-root", root, facts.app_root))
+        return blocks + [Block(each.reach, each.secure if secure else each.plain) for each in locations]
+
+    def _for_deeper_names(self, host: Host) -> list[Location]:
+        """Names with more labels than the wildcard takes reach its virtual host, but belong to no host."""
+        deeper = ValueMatch(":authority", rf"(?i).*\..*{literal(host.name[1:])}\.?(?::\d*)?", regex=True)
+
+        def limited(rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
+            return tuple(
+                replace(r, match=replace(r.match, headers=(deeper, *r.match.headers))) for r in rules
+            )
+
+        hostless = sorted(self._locations.of_host.get(Host(host.fleet, ANY_HOST)), key=attrgetter("order"))
+        return [replace(each, plain=limited(each.plain), secure=limited(each.secure)) for each in hostless]
+
+    def _fallbacks(self, fleet: str) -> None:
+        """A fleet of our own listens on its ports even with no Ingress."""
+        frontage = self._classes.frontages.get(fleet)
+        if frontage is None or frontage.shared:
+            return
+        for number, secure in frontage.ports:
+            tls = ServerTls(self._default_certificate(fleet)) if secure else None
+            self._offer(fleet, number, Chain(ANY_HOST, ServeHttp(), tls))
+
+    def _default_certificate(self, fleet: str) -> tuple[str, ...]:
+        default = self._classes.default_certificates.get(fleet)
+        hostless = self._facts.get(Host(fleet, ANY_HOST))
+        if default == placeholder_certificate() and hostless and hostless.certificate:
+            default = hostless.certificate
+        return self._names(fleet, default)
+
+    def _names(self, fleet: str, certificate: Certificate | None) -> tuple[str, ...]:
+        return (self._plan.use_tls_material(fleet, certificate),) if certificate else ()
+
+    def _handshakes(self, host: Host) -> None:
+        facts = self._facts.get(host)
+        if facts is None or host.name == ANY_HOST:
+            return
+        for number, secure in facts.ports:
+            if secure and (chain := self._chain(host, facts, number)):
+                self._offer(host.fleet, number, chain)
+                if self._is_shared(host.fleet):
+                    self.chains.emit(HostKey(host.fleet, number, host.name), True)
+
+    def _chain(self, host: Host, facts: HostFacts, port: int) -> Chain | None:
+        """None if the chain of a broader name will do."""
+        listener = listener_for(self._plan, host, port) if self._is_shared(host.fleet) else None
+        names = covering(host.name)
+        names = names[: names.index(listener[0])] if listener else names[:-1]
+        if not names:
+            return None
+        if facts.passthrough is not None:
+            return Chain(host.name, facts.passthrough)
+        family = [facts]
+        if not facts.certificate:
+            family += filter(None, (self._facts.get(Host(host.fleet, name)) for name in names[1:]))
+            if not any(each.has_special_handshake for each in family):
+                return None
+        inherited = listener[1].tls if listener else None
+        certificate = next((each.certificate for each in family if each.certificate), None)
+        certificates = self._names(host.fleet, certificate) or (
+            inherited.certificates if inherited else self._default_certificate(host.fleet)
+        )
+        validation = inherited.client_validation if inherited else None
+        if (check := facts.client_check) and check.trust:
+            validation = ClientValidation(
+                self._plan.use_tls_material(host.fleet, check.trust),
+                required=check.mode == "on",
+                enforced=check.mode != "optional_no_ca",
+                max_depth=check.depth,
+            )
+        return Chain(host.name, ServeHttp(), ServerTls(certificates, validation))
+
+    def _is_shared(self, fleet: str) -> bool:
+        frontage = self._classes.frontages.get(fleet)
+        return bool(frontage and frontage.shared)
+
+    def _offer(self, fleet: str, port: int, chain: Chain) -> None:
+        self._plan.chains.emit(ListenerKey(fleet, port), ChainOffer(INGRESS_RANK, chain))
+
+
+def _single(reach: int, facts: HostFacts, name: str, match: Match, action: Action) -> Block:
+    return Block(reach, (Rule(Origin(facts.owner, 0, name), match, (Branch(action),)),))

@@ -1,0 +1,59 @@
+"""Which certificate an Ingress's `tls` list gives to each host."""
+
+from typing import NamedTuple
+
+from cryptography import x509
+
+from controlplane.model.backends import Certificate
+from controlplane.model.status import Effect, Notice
+from controlplane.objects.ingress import Ingress
+from controlplane.translate.certificates import certificate
+from controlplane.translate.inputs import Inputs
+from controlplane.translate.problem import Problem
+
+
+class HostTls(NamedTuple):
+    wanted: bool = False
+    certificate: Certificate | None = None
+    """None leaves it to another Ingress, a wildcard or the default."""
+
+
+class TlsList:
+    def __init__(self, inputs: Inputs, ingress: Ingress) -> None:
+        self.notices: list[Notice] = []
+        self.listed: dict[str, Certificate | None] = {}
+        self._unlisted: list[Certificate | None] = []
+        self._usable: list[Certificate] = []
+        for index, entry in enumerate(ingress.spec.tls):
+            found = None
+            try:
+                if entry.secret_name:
+                    found = certificate(inputs, ingress.metadata.namespace, entry.secret_name)
+                    self._usable.append(found)
+            except Problem as problem:
+                message = f"spec.tls[{index}]: {problem.message}, so the default certificate is served"
+                remedy = "Create or correct the Secret. While cert-manager is issuing it, this is expected."
+                self.notices.append(Notice(Effect.IGNORED, "CertificateUnusable", message, remedy))
+            for host in map(str.lower, entry.hosts):
+                self.listed[host] = self.listed.get(host) or found
+            if not entry.hosts:
+                self._unlisted.append(found)
+
+    def of(self, host: str) -> HostTls:
+        wildcard = "*." + host.partition(".")[2]
+        if host in self.listed or wildcard in self.listed:
+            return HostTls(True, self.listed.get(host))
+        # nginx also goes by the names in the certificates themselves.
+        for usable in self._usable:
+            if not _names(usable).isdisjoint((host, wildcard)):
+                return HostTls(True, usable)
+        return HostTls(bool(self._unlisted), next(filter(None, self._unlisted), None))
+
+
+def _names(found: Certificate) -> set[str]:
+    return {
+        name.lower()
+        for extension in x509.load_pem_x509_certificate(found.chain).extensions
+        if isinstance(extension.value, x509.SubjectAlternativeName)
+        for name in extension.value.get_values_for_type(x509.DNSName)
+    }

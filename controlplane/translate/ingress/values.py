@@ -1,0 +1,150 @@
+"""The forms that annotation values take. Each parser raises Invalid with a cause that a user can act on."""
+
+import ipaddress
+import re
+from collections.abc import Callable, Collection
+from urllib.parse import quote
+
+from controlplane.model.templates import Template, Variable
+from controlplane.translate.patterns import checked_text
+
+_TOKEN = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,256}")
+_LABELS = r"[a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9_])?(\.[a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9_])?){0,126}"
+HOSTNAME = re.compile(_LABELS)
+_VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))", re.ASCII)
+_SYNONYMS = {
+    "best_http_host": Variable.AUTHORITY,
+    "pass_access_scheme": Variable.SCHEME,
+    "server_name": Variable.HOST,
+}
+_SIZE_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}
+_TIME_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_URL_CHARACTERS = "!#$%&'()*+,/:;=?@[]~"
+
+
+class Invalid(Exception):
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(cause)
+        self.remedy = remedy
+
+
+def shown(value: str) -> str:
+    return repr(value if len(value) <= 80 else value[:77] + "...")
+
+
+def items(value: str) -> list[str]:
+    return [item for part in value.split(",") if (item := part.strip())]
+
+
+def boolean(value: str) -> bool:
+    if value.lower() not in ("true", "t", "1", "false", "f", "0"):
+        raise Invalid(f"{shown(value)} is neither true nor false")
+    return value.lower() in ("true", "t", "1")
+
+
+def one_of(*choices: str) -> Callable[[str], str]:
+    def parse(value: str) -> str:
+        for choice in choices:
+            if choice.lower() == value.lower():
+                return choice
+        raise Invalid(f"{shown(value)} is not one of {', '.join(choices)}")
+
+    return parse
+
+
+def number(lowest: int, highest: int) -> Callable[[str], int]:
+    def parse(value: str) -> int:
+        if not (re.fullmatch(r"[0-9]{1,10}", value) and lowest <= int(value) <= highest):
+            raise Invalid(f"{shown(value)} is not a whole number from {lowest} to {highest}")
+        return int(value)
+
+    return parse
+
+
+def size(value: str) -> int:
+    found = re.fullmatch(r"([0-9]{1,18})([kmg]?)", value.lower())
+    if not found:
+        raise Invalid(f"{shown(value)} is not a size such as 8m")
+    return min(int(found[1]) * _SIZE_UNITS[found[2]], 2**62)
+
+
+def seconds(value: str) -> int:
+    found = re.fullmatch(r"([0-9]{1,10})([smhd]?)", value)
+    if not found or not int(found[1]):
+        raise Invalid(f"{shown(value)} is not a positive number of seconds")
+    return min(int(found[1]) * _TIME_UNITS[found[2]], 2**31 - 1)
+
+
+def token(value: str) -> str:
+    """The name of a header, cookie or method."""
+    if not _TOKEN.fullmatch(value):
+        raise Invalid(f"{shown(value)} is not a valid name")
+    return value
+
+
+def tokens(value: str) -> tuple[str, ...]:
+    names = tuple(map(token, items(value)))
+    text(", ".join(names))
+    return names
+
+
+def text(value: str) -> str:
+    return checked_text(value, "the value")
+
+
+def hostname(value: str) -> str:
+    if len(value) > 253 or not HOSTNAME.fullmatch(value.lower()):
+        raise Invalid(f"{shown(value)} is not a host name")
+    return value.lower()
+
+
+def url_text(value: str) -> str:
+    """With what a URL cannot hold percent-encoded."""
+    return text(quote(text(value), safe=_URL_CHARACTERS))
+
+
+def ranges(value: str) -> tuple[str, ...]:
+    networks = set()
+    for item in items(value):
+        try:
+            if "%" in item:
+                raise ValueError("an IPv6 zone means nothing to the proxy")
+            networks.add(str(ipaddress.ip_network(item, strict=False)))
+        except ValueError:
+            raise Invalid(f"{shown(item)} is neither an address nor a CIDR") from None
+    if not networks:
+        raise Invalid("it lists no address")
+    return tuple(sorted(networks))
+
+
+def own_secret(namespace: str) -> Callable[[str], str]:
+    def parse(value: str) -> str:
+        owner, _, name = value.rpartition("/")
+        if owner not in ("", namespace):
+            raise Invalid(
+                f"{shown(value)} is in another namespace", f"Copy the Secret to namespace {namespace}."
+            )
+        if not name:
+            raise Invalid("it names no Secret")
+        return name
+
+    return parse
+
+
+def url_template(value: str, allowed: Collection[Variable]) -> Template:
+    """A URL, or part of one, with some of nginx's variables."""
+    known = {variable.value[1:]: variable for variable in Variable} | _SYNONYMS
+    parts: list[str | Variable] = []
+    at = 0
+    if len(value) > 2048:
+        raise Invalid("it is longer than 2048 characters")
+    for found in _VARIABLE.finditer(value):
+        variable = known.get(found[1] or found[2])
+        if variable is None or variable not in allowed:
+            raise Invalid(f"the variable {shown(found[0])} is not supported here")
+        parts += (url_text(value[at : found.start()]), variable)
+        at = found.end()
+    parts.append(url_text(value[at:]))
+    if len(parts) > 64:
+        raise Invalid("it has too many variables")
+    return tuple(filter(None, parts))
