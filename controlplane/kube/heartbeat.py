@@ -1,4 +1,4 @@
-"""A consistent read every two seconds: the one judge of whether the API server is there."""
+"""A consistent read every second: the one judge of whether the API server is there."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,7 @@ from controlplane.objects.kinds import KINDS
 
 log = structlog.get_logger()
 
-_PERIOD = 2.0
+_PERIOD = 1.0
 _SHORTEST_PERIOD = 0.25
 _LONGEST_RETRY = 1.0
 # A pause this long means that we were frozen, and anything may have happened meanwhile.

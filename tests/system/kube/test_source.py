@@ -1,0 +1,233 @@
+"""What the store holds when the API server, or something in front of it, misbehaves."""
+
+import base64
+import concurrent.futures
+import json
+import os
+import time
+from pathlib import Path
+
+import pytest
+from structlog.testing import capture_logs
+
+from controlplane.kube.collection import FIRST_PAGE
+from controlplane.objects.kinds import KINDS
+from tests.lab import consistently, eventually
+from tests.lab import manifests as m
+from tests.system.kube.follower import Follower
+
+ROUTE_WATCH = r"/httproutes\?.*watch=true"
+
+
+@pytest.fixture
+def relay(lab, cluster):
+    return lab.relay(cluster)
+
+
+@pytest.fixture
+def follow(lab, relay):
+    def follow(user="holdfast", wait=True):
+        follower = lab.own(Follower(relay.kubeconfig(user)))
+        if wait:
+            eventually(lambda: follower.store.complete and watches_open(relay))
+        return follower
+
+    return follow
+
+
+def watches_open(relay):
+    watched = {r.path.partition("?")[0] for r in relay.requests if "watch=true" in r.path and r.status == 200}
+    return len(watched) >= len(KINDS) - 1  # The lab does not install our own CRD.
+
+
+def config_map(name, namespace, certificate="first"):
+    return m.manifest("v1", "ConfigMap", name, namespace, data={"ca.crt": certificate})
+
+
+def fill_two_pages(cluster, namespace):
+    for number in range(FIRST_PAGE + 20):
+        cluster.create(config_map(f"filler-{number}", namespace))
+
+
+def lists(relay, plural, since=0.0):
+    return [r for r in relay.requests if f"/{plural}?" in r.path and "limit=" in r.path and r.time >= since]
+
+
+def test_the_store_is_incomplete_while_any_one_list_is_late(relay, follow):
+    for kind in KINDS.values():
+        with relay.delay(60, path=rf"/{kind.plural}\?.*limit="):
+            follower = follow(wait=False)
+            eventually(lambda f=follower, k=kind: f.store.unlisted == {k.name})
+            assert follower.source.cut_off
+        eventually(lambda f=follower: f.store.complete)
+        follower.close()
+
+
+def test_a_failed_second_page_keeps_the_old_state(cluster, namespace, relay, follow):
+    fill_two_pages(cluster, namespace)
+    follower = follow()
+    held = dict(follower.store.of_kind("ConfigMap"))
+    follower.changes.clear()
+
+    with relay.answer(500, path=r"/configmaps\?.*continue=") as fault:
+        with relay.refuse(path=r"/configmaps\?"):
+            cluster.delete("ConfigMap", "filler-0", namespace)
+        eventually(lambda: fault.hits >= 2)
+        assert follower.store.of_kind("ConfigMap") == held
+
+    eventually(lambda: not follower.get("ConfigMap", "filler-0", namespace))
+    assert [key.name for key in follower.changes if key.kind == "ConfigMap"] == ["filler-0"]
+    assert all(held[key] is kept for key, kept in follower.store.of_kind("ConfigMap").items())
+
+
+NO_GROUPS = json.dumps({"kind": "APIGroupList", "groups": []})
+STARTING = "[+]ping ok\n[-]poststarthook/crd-informer-synced failed: reason withheld\nreadyz check failed"
+MISLEADING = {
+    "a proxy's 404 for everything": [(404, "404 page not found", "/")],
+    "a 404 for the group": [(404, None, "/apis/gateway.networking")],
+    "a 404 for the kind": [(404, None, "/httproutes")],
+    "a login page": [(200, "<html>Sign in</html>", "/")],
+    "an empty object": [(200, "{}", "/")],
+    "a 403": [(403, None, "/httproutes")],
+    "discovery that lags": [(200, NO_GROUPS, "^/apis$")],
+    "a server that is starting": [
+        (200, NO_GROUPS, "^/apis$"),
+        (500, STARTING, "^/readyz"),
+        (404, "404 page not found", "/apis/gateway.networking"),
+    ],
+}
+
+
+@pytest.mark.parametrize("answers", MISLEADING.values(), ids=MISLEADING)
+def test_an_error_never_empties_a_kind(cluster, namespace, relay, follow, answers):
+    cluster.apply(m.http_route("kept", namespace))
+    follower = follow()
+    follower.changes.clear()
+    for status, body, path in answers:
+        relay.answer(status, body=body, path=path)
+    relay.drop()
+    starter = follow(wait=False)
+
+    eventually(lambda: follower.source.cut_off and starter.health("HTTPRoute").error)
+    assert "HTTPRoute" in starter.store.unlisted
+    assert not [key for key in follower.changes if key.namespace == namespace]
+
+
+def test_catching_up_waits_for_a_stuck_watch(cluster, namespace, relay, follow):
+    follower = follow()
+    with relay.silence(path=ROUTE_WATCH):
+        cluster.apply(m.http_route("unseen", namespace))
+        assert not follower.get("HTTPRoute", "unseen", namespace)
+        follower.catch_up()
+        assert follower.get("HTTPRoute", "unseen", namespace)
+
+
+def test_catching_up_on_a_large_kind_lists_it_only_if_its_watch_is_stuck(cluster, namespace, relay, follow):
+    fill_two_pages(cluster, namespace)
+    follower = follow()
+    cluster.apply(m.service("moves-the-revision", namespace))
+    began = time.monotonic()
+    follower.catch_up()
+    assert not lists(relay, "configmaps", began)
+
+    for number, stuck in enumerate(({"times": None}, {"resume": True})):
+        # In the first round the proof's own watch gets through; in the second, at first, nothing does.
+        fault = relay.silence(path=r"/configmaps\?.*timeoutSeconds=" + ("[2-9]", "")[number], **stuck)
+        cluster.apply(config_map("filler-7", namespace, f"changed {number}"))
+        proof = follower.begin(follower.source.catch_up())
+        if number:
+            consistently(lambda proof=proof: not proof.done(), 1.5)
+            fault.heal()
+        proof.result(30)
+        assert follower.get("ConfigMap", "filler-7", namespace).data == {"ca.crt": f"changed {number}"}
+        fault.heal()
+        relay.drop()
+        follower.catch_up()
+
+
+def test_catching_up_outlasts_an_outage_and_is_shared(cluster, namespace, relay, follow):
+    follower = follow()
+    began = time.monotonic()
+    concurrent.futures.wait([follower.begin(follower.source.catch_up()) for _ in range(50)], 30)
+    assert 1 <= len(lists(relay, "services", began)) <= 5
+
+    with relay.refuse():
+        cluster.apply(m.service("during", namespace))
+        proof = follower.begin(follower.source.catch_up())
+        eventually(lambda: follower.source.cut_off)
+        assert not proof.done()
+    proof.result(30)
+    assert follower.get("Service", "during", namespace)
+
+
+def test_kinds_that_changed_during_an_outage_arrive_together(cluster, namespace, relay, follow):
+    follower = follow()
+    with relay.refuse():
+        cluster.apply([m.service("new", namespace), m.http_route("new", namespace, service="new")])
+        eventually(lambda: follower.source.cut_off)
+        relay.delay(1, path=r"/services\?.*limit=")
+    eventually(lambda: follower.get("HTTPRoute", "new", namespace))
+    assert eventually(lambda: follower.get("Service", "new", namespace), 0.3)
+
+
+def test_helm_releases_and_tokens_are_never_fetched(cluster, namespace, relay, follow):
+    bulk = {"release": base64.b64encode(os.urandom(50_000)).decode()}
+
+    def create_secrets(prefix):
+        for number in range(20):
+            helm = m.manifest("v1", "Secret", f"{prefix}-{number}", namespace, data=bulk)
+            cluster.create(helm | {"type": "helm.sh/release.v1"})
+        cluster.create(m.manifest("v1", "Secret", f"{prefix}-opaque", namespace, data=bulk))
+
+    create_secrets("listed")
+    follower = follow()
+    create_secrets("watched")
+    follower.catch_up()
+
+    assert follower.names("Secret", namespace) == {"listed-opaque", "watched-opaque"}
+    assert follower.get("Secret", "watched-opaque", namespace).data == {}
+    asked = [request.path for request in relay.requests if "/secrets?" in request.path]
+    assert all("helm.sh" in path and "service-account-token" in path for path in asked)
+
+
+def test_a_missing_permission_is_named_once(cluster, follow):
+    groups = sorted({kind.group for kind in KINDS.values()})
+    plurals = [kind.plural for kind in KINDS.values() if kind.plural not in ("secrets", "proxysettings")]
+    rule = {"apiGroups": groups, "resources": plurals, "verbs": ["list", "watch"]}
+    cluster.grant("limited-2", [rule])
+    eventually(lambda: "yes" in cluster.kubectl("auth", "can-i", "list", "services", "--as=limited-2"))
+    with capture_logs() as logs:
+        follower = follow("limited-2", wait=False)
+        eventually(lambda: follower.store.unlisted == {"Secret"})
+        consistently(lambda: not follower.store.complete, 0.7)
+        cluster.grant("limited-2", [rule | {"resources": [*plurals, "secrets"]}])
+        eventually(lambda: follower.store.complete and not follower.source.cut_off)
+
+    (complaint,) = [line for line in logs if line["event"] == "cannot follow kind"]
+    assert "missing permission to list secrets" in complaint["error"]
+
+
+def test_retry_after_is_honoured(relay, follow):
+    relay.answer(429, retry_after=2, path=r"/services\?", times=1)
+    follow()
+    first, second, *_ = (request for request in relay.requests if "/services?" in request.path)
+    assert second.time - first.time >= 2
+
+
+def sockets_to(port):
+    """Ours that the kernel still keeps, in any state but TIME_WAIT."""
+    rows = [line.split() for line in Path("/proc/thread-self/net/tcp").read_text().splitlines()[1:]]
+    return {row[9] for row in rows if int(row[2].split(":")[1], 16) == port and row[9] != "0"}
+
+
+def test_watches_abandoned_to_a_silent_peer_leave_no_sockets(lab, cluster):
+    relay = lab.relay(cluster)
+    follower = lab.own(Follower(relay.kubeconfig()))
+    eventually(lambda: watches_open(relay))
+    watching = sockets_to(relay.port)
+    assert len(watching) >= len(KINDS) - 1
+
+    relay.silence()
+    eventually(lambda: not watching & sockets_to(relay.port), 20)
+    follower.close()
+    assert not sockets_to(relay.port)
