@@ -1,0 +1,224 @@
+"""Saves what the replica serves, so that a restart during an outage can serve it again."""
+
+import asyncio
+import contextlib
+import math
+import os
+import tempfile
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+import structlog
+
+from controlplane.xds import checkpoint_format, metrics
+from controlplane.xds.cache import SnapshotCache
+from controlplane.xds.checkpoint_format import UnusableCheckpoint
+from controlplane.xds.resource import Resource, ResourceKey
+from controlplane.xds.views import CheckpointView
+
+log = structlog.get_logger()
+
+FILE_NAME = "checkpoint"
+_TEMPORARY_PREFIX = ".checkpoint-"
+_ENTRIES_PER_STEP = 500
+
+
+class Checkpoint:
+    def __init__(
+        self, cache: SnapshotCache, directory: Path | None, installation: str, *, interval: float = 1.0
+    ) -> None:
+        """With no directory nothing is saved. `interval` is the least time between two saves."""
+        self._cache = cache
+        self._path = None if directory is None else directory / FILE_NAME
+        self._installation = installation
+        self._interval = interval
+        self._attachments: dict[str, bytes] = {}
+        # Each resource stays encoded between saves, so a save costs the loop only what changed.
+        self._entries: dict[str, dict[ResourceKey, bytes]] = {}
+        self._dirty: dict[str, set[ResourceKey]] = {}
+        self._unsaved_since: float | None = None
+        self._changed = asyncio.Event()
+        self._written_at: float | None = None
+        self._restored = False
+        self._error: str | None = None
+        self._failing = False
+        if self._path is not None:
+            cache.on_change(self._note)
+        metrics.CHECKPOINT_AGE.set_function(
+            lambda: math.nan if (age := self.view().age_seconds) is None else age
+        )
+        metrics.CHECKPOINT_LAG.set_function(lambda: self.view().lag_seconds)
+
+    def view(self) -> CheckpointView:
+        return CheckpointView(
+            path=None if self._path is None else str(self._path),
+            age_seconds=None if self._written_at is None else max(0.0, time.time() - self._written_at),
+            lag_seconds=0.0 if self._unsaved_since is None else time.monotonic() - self._unsaved_since,
+            restored=self._restored,
+            error=self._error,
+        )
+
+    def attachment(self, name: str) -> bytes | None:
+        return self._attachments.get(name)
+
+    def attach(self, name: str, data: bytes | None) -> None:
+        """Save another component's state along with the snapshots. None removes it."""
+        if data == self._attachments.get(name):
+            return
+        if data is None:
+            del self._attachments[name]
+        else:
+            self._attachments[name] = data
+        if self._path is not None and self._cache.ready:
+            self._mark_unsaved()
+
+    def restore(self) -> bool:
+        """Fill the cache from the file, before anything is published. An unusable file is only reported."""
+        if self._path is None or self._cache.live:
+            return False
+        with contextlib.suppress(OSError):
+            for leftover in self._path.parent.glob(f"{_TEMPORARY_PREFIX}*"):
+                leftover.unlink()
+        try:
+            checkpoint = checkpoint_format.decode_file(self._path.read_bytes(), self._installation)
+            checkpoint_format.load(checkpoint, self._cache)
+        except FileNotFoundError:
+            return False
+        except (OSError, UnusableCheckpoint) as error:
+            self._error = f"ignored at start: {error}"
+            metrics.CHECKPOINT_FAILURES.inc()
+            log.warning("checkpoint ignored", path=str(self._path), reason=str(error))
+            return False
+        self._attachments = dict(checkpoint.attachments) | self._attachments
+        self._written_at = checkpoint.written_at
+        self._restored = True
+        age = round(self.view().age_seconds or 0)
+        log.info("checkpoint restored", path=str(self._path), fleets=len(checkpoint.fleets), age_seconds=age)
+        return True
+
+    def _note(self, fleet: str, keys: Collection[ResourceKey]) -> None:
+        if fleet in self._entries:
+            self._dirty.setdefault(fleet, set()).update(keys)
+        self._mark_unsaved()
+
+    def _mark_unsaved(self) -> None:
+        if self._unsaved_since is None:
+            self._unsaved_since = time.monotonic()
+        self._changed.set()
+
+    async def run(self) -> None:
+        """Save after every change until cancelled, and then once more."""
+        if self._path is None:
+            await asyncio.Event().wait()
+        try:
+            if not self._restored:
+                # Even a state with no fleets is worth saving: it makes the next start ready.
+                await self._cache.wait_until_live()
+                self._mark_unsaved()
+            while True:
+                await self._changed.wait()
+                await self.save()
+                await asyncio.sleep(self._interval)
+        except asyncio.CancelledError:
+            if self._unsaved_since is not None:
+                await self.save()
+            raise
+
+    async def save(self) -> None:
+        if self._path is None or not self._cache.ready:
+            return
+        self._changed.clear()
+        started = time.monotonic()
+        attachments = dict(self._attachments)
+        try:
+            fleets = await self._encode_fleets()
+            now = time.time()
+            await _write_off_the_loop(self._path, self._installation, now, fleets, attachments)
+        except OSError as error:
+            self._changed.set()
+            self._error = f"cannot save: {error}"
+            metrics.CHECKPOINT_FAILURES.inc()
+            if not self._failing:
+                log.warning("cannot save the checkpoint", path=str(self._path), error=str(error))
+            self._failing = True
+            return
+        except BaseException:
+            self._changed.set()
+            self._entries.clear()
+            raise
+        if self._failing:
+            log.info("checkpoint saved again", path=str(self._path))
+        self._written_at, self._error, self._failing = now, None, False
+        self._unsaved_since = started if self._changed.is_set() else None
+
+    async def _encode_fleets(self) -> list[list[bytes]]:
+        # All is read from the cache before the first await, so that the file holds one moment's state.
+        snapshots = [self._cache.snapshots[fleet] for fleet in self._cache.fleets()]
+        headers = [checkpoint_format.encode_fleet_header(snapshot) for snapshot in snapshots]
+        work: list[tuple[str, dict[ResourceKey, Resource], dict[ResourceKey, Resource]]] = []
+        for snapshot in snapshots:
+            if snapshot.id not in self._entries:
+                work.append((snapshot.id, snapshot.items(), dict(snapshot.retired)))
+                continue
+            current, retired = {}, {}
+            for key in self._dirty.get(snapshot.id, ()):
+                if resource := snapshot.resources[key.type].get(key.name):
+                    current[key] = resource
+                elif resource := snapshot.retired.get(key):
+                    retired[key] = resource
+                else:
+                    self._entries[snapshot.id].pop(key, None)
+            work.append((snapshot.id, current, retired))
+        self._dirty.clear()
+        self._entries = {snapshot.id: self._entries.get(snapshot.id, {}) for snapshot in snapshots}
+        encoded = 0
+        for fleet, current, retired in work:
+            for resources in (current, retired):
+                for key, resource in resources.items():
+                    entry = checkpoint_format.encode_entry(key, resource, retired=resources is retired)
+                    self._entries[fleet][key] = entry
+                    encoded += 1
+                    if encoded % _ENTRIES_PER_STEP == 0:
+                        await asyncio.sleep(0)
+        return [
+            [header, *entries.values()]
+            for header, entries in zip(headers, self._entries.values(), strict=True)
+        ]
+
+
+async def _write_off_the_loop(
+    path: Path, installation: str, now: float, fleets: list[list[bytes]], attachments: dict[str, bytes]
+) -> None:
+    def write() -> None:
+        _replace(path, checkpoint_format.encode_file(installation, now, fleets, attachments))
+
+    writing = asyncio.ensure_future(asyncio.to_thread(write))
+    try:
+        await asyncio.shield(writing)
+    except asyncio.CancelledError:
+        # A thread cannot be stopped. Left running, it could replace the last save with this older one.
+        with contextlib.suppress(OSError):
+            await writing
+        raise
+
+
+def _replace(path: Path, pieces: list[bytes]) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # mkstemp makes the file with mode 0600, which matters because it holds private keys.
+    descriptor, temporary = tempfile.mkstemp(prefix=_TEMPORARY_PREFIX, dir=path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(temporary, path)
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        raise
+    directory = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(directory)
+    finally:
+        os.close(directory)

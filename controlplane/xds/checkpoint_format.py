@@ -1,0 +1,152 @@
+"""The bytes of a checkpoint, as defined in protos/checkpoint.proto."""
+
+import hashlib
+import sys
+from collections.abc import Iterable, Mapping
+
+from google.protobuf.message import DecodeError
+
+from controlplane.xds import checkpoint_pb2 as schema
+from controlplane.xds.cache import SnapshotCache
+from controlplane.xds.fleet import FleetSnapshot, Rejection
+from controlplane.xds.resource import Resource, ResourceKey, ResourceType
+
+FORMAT = 1
+_MAGIC = "holdfast checkpoint"
+
+_NUMBERS = {kind: schema.Type.Value(kind.name) for kind in ResourceType}
+_TYPES = {number: kind for kind, number in _NUMBERS.items()}
+
+
+class UnusableCheckpoint(Exception):
+    pass
+
+
+def _fill(message: schema.Resource, key: ResourceKey, resource: Resource) -> None:
+    message.type = _NUMBERS[key.type]  # type: ignore[assignment]
+    message.name, message.body, message.version = key.name, resource.body, resource.version
+    if resource.clusters:
+        message.clusters.extend(sorted(resource.clusters))
+
+
+def encode_entry(key: ResourceKey, resource: Resource, *, retired: bool) -> bytes:
+    """A Fleet message with just this resource. Joined, such messages are the whole Fleet."""
+    fleet = schema.Fleet()
+    _fill((fleet.retired if retired else fleet.resources).add(), key, resource)
+    return fleet.SerializeToString()
+
+
+def encode_fleet_header(snapshot: FleetSnapshot) -> bytes:
+    fleet = schema.Fleet(id=snapshot.id)
+    for key, rejection in sorted(snapshot.rejections.items()):
+        if not rejection.avoid:
+            continue
+        message = fleet.rejections.add(
+            type=key.type.name,
+            name=key.name,
+            version=rejection.version,
+            node=rejection.node,
+            message=rejection.message,
+            time=rejection.time,
+        )
+        for fallback in snapshot.fallbacks(key):
+            _fill(message.fallbacks.add(), key, fallback)
+    return fleet.SerializeToString()
+
+
+def _field_header(number: int, length: int) -> bytes:
+    """Lets a message that is already encoded become a field without being parsed or copied."""
+    header = bytearray([number << 3 | 2])
+    while length >= 0x80:
+        header.append(length & 0x7F | 0x80)
+        length >>= 7
+    header.append(length)
+    return bytes(header)
+
+
+def encode_file(
+    installation: str, written_at: float, fleets: Iterable[list[bytes]], attachments: Mapping[str, bytes]
+) -> list[bytes]:
+    """The file, in pieces. Each fleet is its header and its entries."""
+    head = schema.Checkpoint(installation=installation, written_at=written_at, attachments=attachments)
+    payload = [head.SerializeToString(deterministic=True)]
+    for parts in fleets:
+        fleet = b"".join(parts)
+        payload += (_field_header(schema.Checkpoint.FLEETS_FIELD_NUMBER, len(fleet)), fleet)
+    checksum = hashlib.sha256()
+    for piece in payload:
+        checksum.update(piece)
+    file = schema.File(magic=_MAGIC, format=FORMAT, checksum=checksum.digest()).SerializeToString()
+    return [file, _field_header(schema.File.PAYLOAD_FIELD_NUMBER, sum(map(len, payload))), *payload]
+
+
+def decode_file(data: bytes, installation: str) -> schema.Checkpoint:
+    try:
+        file = schema.File.FromString(data)
+        if file.magic != _MAGIC:
+            raise UnusableCheckpoint("it is not a checkpoint")
+        if file.format > FORMAT:
+            raise UnusableCheckpoint(
+                f"its format, {file.format}, is newer than this version reads ({FORMAT})"
+            )
+        payload = file.payload
+        if file.format < 1 or hashlib.sha256(payload).digest() != file.checksum:
+            raise UnusableCheckpoint("it is truncated or corrupt: the checksum does not match")
+        checkpoint = schema.Checkpoint.FromString(payload)
+    except DecodeError:
+        raise UnusableCheckpoint("it is truncated or corrupt") from None
+    if checkpoint.installation != installation:
+        raise UnusableCheckpoint(
+            f"it belongs to another installation: {checkpoint.installation!r}, not {installation!r}"
+        )
+    return checkpoint
+
+
+def load(checkpoint: schema.Checkpoint, cache: SnapshotCache) -> None:
+    """Fill the cache with all of it, or with nothing."""
+    try:
+        fleets = [
+            (fleet.id, _resources(fleet.resources), _resources(fleet.retired), _rejections(fleet.rejections))
+            for fleet in checkpoint.fleets
+        ]
+    except (KeyError, ValueError):
+        raise UnusableCheckpoint("it holds a resource that this version cannot read") from None
+    now = cache.clock()
+    for fleet_id, resources, retired, rejections in fleets:
+        snapshot = cache.snapshot(fleet_id)
+        snapshot.exists = True
+        snapshot.apply(resources, now)
+        for key, resource in retired.items():
+            snapshot.retire(key, resource, now)
+        for rejection, fallbacks in rejections:
+            if rejection.key in resources:
+                snapshot.restore_rejection(rejection, fallbacks)
+    cache.mark_restored()
+
+
+def _resource(message: schema.Resource) -> Resource:
+    version = message.version
+    int(version, 16)
+    if message.clusters:
+        return Resource(message.body, version, frozenset(map(sys.intern, message.clusters)))
+    return Resource(message.body, version)
+
+
+def _resources(messages: Iterable[schema.Resource]) -> dict[ResourceKey, Resource]:
+    return {ResourceKey(_TYPES[entry.type], sys.intern(entry.name)): _resource(entry) for entry in messages}
+
+
+def _rejections(messages: Iterable[schema.Rejection]) -> list[tuple[Rejection, list[Resource]]]:
+    return [
+        (
+            Rejection(
+                ResourceKey(_TYPES[entry.type], entry.name),
+                entry.version,
+                entry.node,
+                entry.message,
+                entry.time,
+            ),
+            [_resource(fallback) for fallback in entry.fallbacks],
+        )
+        for entry in messages
+    ]

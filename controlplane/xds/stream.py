@@ -1,0 +1,484 @@
+"""One ADS stream as a state machine with no I/O, for delta and state of the world alike.
+
+The owner feeds it with `receive`, `note`, `tick` and `confirm`, and sends what `poll` returns, in order.
+
+Invariants:
+- A table or listener is sent only once the clusters that it adds are usable (or the wait ran out).
+- Listeners, scopes and tables that changed together are sent together, as one batch, in that order.
+- A cluster is removed only after nothing that the proxy may hold has used it for a grace period.
+- Nothing that the proxy brought with it is replaced or removed until this replica is known to be current.
+- A version that the proxy refused is not sent to it again, unless leaving it out would remove something.
+- Pending work is a set of names, not a queue, so a stalled proxy holds no more than one snapshot's worth.
+"""
+
+import secrets
+from collections.abc import Callable, Collection
+
+import structlog
+
+from controlplane.xds import metrics
+from controlplane.xds.cache import SnapshotCache
+from controlplane.xds.clusters import SHORT_WAIT, ClusterLifetimes
+from controlplane.xds.fleet import Rejection
+from controlplane.xds.messages import Request, Response
+from controlplane.xds.resource import Resource, ResourceKey, ResourceType
+from controlplane.xds.scrub import scrub
+from controlplane.xds.stand_ins import no_endpoints
+from controlplane.xds.subscription import FOREIGN, LACKING, WILDCARD_TYPES, Subscription, Verdict
+
+log = structlog.get_logger()
+
+CLUSTER, ENDPOINTS, SECRET = ResourceType.CLUSTER, ResourceType.ENDPOINTS, ResourceType.SECRET
+LISTENER, SCOPE, ROUTES = ResourceType.LISTENER, ResourceType.SCOPE, ResourceType.ROUTES
+
+WINDOW = 8
+"""Unanswered responses after which changes are folded together, instead of queueing in socket buffers."""
+
+SECOND_OPINION_DELAY = 15.0
+"""When a new stream is offered what others rejected. The cause may have been theirs, such as a busy port."""
+
+
+class Stream:
+    def __init__(
+        self, cache: SnapshotCache, fleet: str, node: str, *, delta: bool, wake: Callable[[], None]
+    ) -> None:
+        self.fleet = cache.snapshot(fleet)
+        self.node = node
+        self.delta = delta
+        self._cache = cache
+        self._clock = cache.clock
+        self._wake = wake
+        self._started = self._clock()
+        self._subscriptions: dict[ResourceType, Subscription] = {}
+        self._clusters = ClusterLifetimes(self.fleet, self._subscriptions)
+        # Envoy carries nonces over from its previous stream.
+        self._nonce_prefix = secrets.token_hex(4)
+        self._responses = 0
+        self._answered = False
+        self._fleet_seen = self.fleet.exists
+        self._holds_something = False
+        self._differs = False
+        self._serves_nothing = False
+        self._confirmed = False
+        self._avoids_rejected = True
+        self._awaited: set[str] = set()
+        self._awaited_since = 0.0
+        self._held_answers: set[ResourceType] = set()
+        self.fleet.watchers.add(self)
+
+    def close(self) -> None:
+        self.fleet.detach(self)
+
+    # State
+
+    @property
+    def fleet_unknown(self) -> bool:
+        """A proxy that starts for a fleet that does not exist gets no answer, and so does not turn ready."""
+        return not self._fleet_seen and not (self._confirmed and self._holds_something)
+
+    @property
+    def needs_confirmation(self) -> bool:
+        return self._differs and not self._confirmed and not (self._serves_nothing and self._fleet_seen)
+
+    @property
+    def held(self) -> bool:
+        return self.fleet_unknown or self.needs_confirmation
+
+    @property
+    def settled(self) -> bool:
+        """Whether all is sent and answered."""
+        return not self.held and all(sub.idle and not sub.flights for sub in self._subscriptions.values())
+
+    @property
+    def rejecting(self) -> bool:
+        return any(
+            rejection.avoid or self in rejection.refusers for rejection in self.fleet.rejections.values()
+        )
+
+    @property
+    def in_sync(self) -> bool:
+        return self.settled and LISTENER in self._subscriptions and not self.rejecting
+
+    @property
+    def backlog(self) -> int:
+        """How many resources the next poll may have to look at."""
+        if self.held:
+            return sum(len(self._subscriptions[kind].owed) for kind in self._held_answers)
+        size = sum(len(sub.dirty) + len(sub.owed) + len(sub.outgoing) for sub in self._subscriptions.values())
+        clusters = self._subscriptions.get(CLUSTER)
+        return size + (len(clusters.sent) if clusters and not self.delta and not clusters.idle else 0)
+
+    def cost(self, request: Request) -> int:
+        """How many resources `receive` may have to look at, however short the request is."""
+        subscription = self._subscriptions.get(request.type)
+        if subscription is None or not subscription.requested:
+            return len(self.fleet.resources[request.type])
+        return sum(len(flight.changes) for flight in subscription.flights)
+
+    # Events
+
+    def note(self, keys: Collection[ResourceKey], since: float | None) -> None:
+        self._fleet_seen = self._fleet_seen or self.fleet.exists
+        if self.held:
+            since = None
+        for kind, name in keys:
+            if subscription := self._subscriptions.get(kind):
+                subscription.note(name, since)
+        self._wake()
+
+    def confirm(self) -> None:
+        """The snapshot is known to be at least as new as anything that existed when this stream began."""
+        self._confirmed = True
+        self._wake()
+
+    def receive(self, request: Request) -> None:
+        subscription = self._subscriptions.get(request.type) or self._add(request.type)
+        if verdict := subscription.settle(request.nonce, request.error):
+            self._answered = True
+            self._take_verdict(subscription, verdict, request.error)
+        if subscription.requested:
+            subscription.update(request)
+        else:
+            holds = bool(request.held or request.version)
+            self._differs |= subscription.open(request)
+            self._holds_something |= holds
+            self._serves_nothing |= request.type is LISTENER and not holds
+            self._held_answers.add(request.type)
+        if request.names and subscription.owed and not self._confirmed:
+            self._held_answers.add(request.type)
+        self._wake()
+
+    def _add(self, kind: ResourceType) -> Subscription:
+        subscription = self._subscriptions[kind] = Subscription(kind, self.fleet, delta=self.delta)
+        return subscription
+
+    def _take_verdict(self, subscription: Subscription, verdict: Verdict, error: str | None) -> None:
+        kind, now = subscription.type, self._clock()
+        for flight in verdict.accepted:
+            if flight.since is not None:
+                metrics.PROPAGATION.observe(now - flight.since)
+            for name, resource in flight.changes.items():
+                if kind is CLUSTER and name not in subscription.unsure:
+                    self._clusters.warming.pop(name, None)
+                if resource is not None and error is None:
+                    self.fleet.accepted(ResourceKey(kind, name), resource)
+        if error is None:
+            return
+        metrics.NACKS.labels(self.fleet.id if self._fleet_seen else metrics.UNKNOWN, kind.name.lower()).inc()
+        message = scrub(error)
+        for name, resource in verdict.refused.items():
+            if kind is CLUSTER:
+                self._clusters.warming.pop(name, None)
+            rejection = Rejection(ResourceKey(kind, name), resource.version, self.node, message)
+            rejection.avoid = verdict.certain
+            self._cache.recent_rejections.append((self.fleet.id, rejection))
+            self.fleet.rejected(rejection, self)
+        log.warning(
+            "proxy rejected configuration",
+            fleet=self.fleet.id,
+            node=self.node,
+            type=kind.name.lower(),
+            names=sorted(verdict.refused)[:10],
+            error=message,
+        )
+
+    def tick(self) -> None:
+        """Let time pass. Call it a few times a second."""
+        now = self._clock()
+        age = now - self._started
+        if self._cluster_request_is_due and age >= SHORT_WAIT:
+            # Envoy asks for no clusters while one warms, and that one may wait for something that is gone.
+            endpoints = self._subscriptions.get(ENDPOINTS)
+            self._add(CLUSTER).assume(endpoints.sent if endpoints else ())
+            self._differs = True
+            self._wake()
+        if self.held:
+            return
+        if self._avoids_rejected and age >= SECOND_OPINION_DELAY:
+            self._avoids_rejected = False
+            self.note(list(self.fleet.rejections), None)
+        if abandoned := self._clusters.end_long_waits(now):
+            log.warning("proxy is slow to warm clusters", node=self.node, clusters=abandoned[:10])
+        self._clusters.remove_unused(now, age)
+        if not self.delta:
+            for subscription in self._subscriptions.values():
+                self._tick_state_of_the_world(subscription, now)
+        if not self.settled:
+            self._wake()
+
+    def _tick_state_of_the_world(self, subscription: Subscription, now: float) -> None:
+        # Envoy neither answers nor takes the nonce of a response whose type it has stopped watching.
+        if not subscription.flights or now - subscription.flights[-1].sent_at >= SHORT_WAIT:
+            subscription.end_deferral()
+            if subscription.type is SCOPE:
+                subscription.flights.clear()
+        # Keep its version current, or the next replica could not tell that it holds the same snapshot.
+        if (
+            subscription.type not in WILDCARD_TYPES
+            and subscription.version not in ("", self.fleet.version(subscription.type))
+            and subscription.sent
+            and subscription.idle
+            and not subscription.flights
+        ):
+            subscription.must_answer = True
+
+    @property
+    def _cluster_request_is_due(self) -> bool:
+        subscribed = self._subscriptions
+        return (
+            self._holds_something
+            and CLUSTER not in subscribed
+            and (ENDPOINTS in subscribed or LISTENER in subscribed)
+        )
+
+    # Responses
+
+    def poll(self) -> list[Response]:
+        now = self._clock()
+        if self.fleet_unknown:
+            return []
+        if self.held:
+            return self._answer_while_held(now)
+        responses: list[Response] = []
+        if self._window_is_full(now):
+            return responses
+        while True:
+            before = len(responses)
+            for kind in (CLUSTER, ENDPOINTS, SECRET):
+                subscription = self._subscriptions.get(kind)
+                if subscription and not subscription.idle and self._may_plan(subscription, now):
+                    self._plan(subscription, now, with_changes=True)
+                    self._send(subscription, responses, now)
+            revived = self._route(responses, now)
+            if len(responses) == before and not revived:
+                return responses
+
+    def _window_is_full(self, now: float) -> bool:
+        # Clusters do not count: their ACK waits for endpoints, which a full window would keep from them.
+        pending = [sub.flights for sub in self._subscriptions.values() if sub.type is not CLUSTER]
+        return sum(now - flight.sent_at < SHORT_WAIT for flights in pending for flight in flights) >= WINDOW
+
+    def _may_plan(self, subscription: Subscription, now: float) -> bool:
+        """Clusters that we cannot name must not be dropped before their endpoints request has named them."""
+        if subscription.type is not CLUSTER or not subscription.opaque:
+            return True
+        return ENDPOINTS in self._subscriptions or self._answered or now - self._started >= SHORT_WAIT
+
+    def _route(self, responses: list[Response], now: float) -> bool:
+        """Move the batch of listeners, scopes and tables on. Returns whether it needs clusters sent first."""
+        routing = [sub for kind in (LISTENER, SCOPE, ROUTES) if (sub := self._subscriptions.get(kind))]
+        if all(subscription.idle for subscription in routing) or self._cluster_request_is_due:
+            return False
+        clusters = self._subscriptions.get(CLUSTER)
+        if clusters is not None and (clusters.dirty or clusters.owed):
+            return False
+        unsent_clusters = len(clusters.outgoing) if clusters else 0
+        # Later changes wait for the next batch, or a steady flow of new clusters would starve this one.
+        new_batch = not any(subscription.outgoing for subscription in routing)
+        if new_batch:
+            self._awaited.clear()
+        for subscription in routing:
+            self._plan(subscription, now, with_changes=new_batch)
+        if self._awaited:
+            if not self._clusters.warming.keys().isdisjoint(self._awaited):
+                return clusters is not None and len(clusters.outgoing) > unsent_clusters
+            metrics.CLUSTER_WAIT.observe(now - self._awaited_since)
+            self._awaited.clear()
+        for subscription in routing:
+            if subscription.type is SCOPE:
+                self._plan(subscription, now, with_changes=False)
+            elif subscription.type is ROUTES and subscription.outgoing:
+                if self._new_tables_are_coming(subscription, now):
+                    break
+                _gains_before_losses(subscription)
+            self._send(subscription, responses, now)
+        return False
+
+    def _new_tables_are_coming(self, tables: Subscription, now: float) -> bool:
+        """A host may be moving to a table that the proxy will ask for once it has read its new listeners."""
+        return (
+            any(
+                (parent := self._subscriptions.get(kind)) is not None
+                and parent.flights
+                and now - parent.flights[-1].sent_at < SHORT_WAIT
+                for kind in (LISTENER, SCOPE)
+            )
+            and not self.fleet.resources[ROUTES].keys() <= tables.sent.keys()
+            and any(tables.has(name) is not LACKING for name in tables.outgoing)
+        )
+
+    def _plan(self, subscription: Subscription, now: float, *, with_changes: bool) -> None:
+        """Decide on the names that are owed, and on those that changed, and make the result outgoing."""
+        owed, subscription.owed = subscription.owed, set()
+        names = owed
+        if with_changes:
+            names = owed | subscription.dirty
+            subscription.dirty = set()
+            if subscription.outgoing_since is None:
+                subscription.outgoing_since = subscription.dirty_since
+            subscription.dirty_since = None
+        kind = subscription.type
+        if kind is CLUSTER and subscription.opaque:
+            self._clusters.keep_unknown(subscription)
+        current = self.fleet.resources[kind]
+        for name in sorted(names):
+            held = subscription.has(name)
+            newest = current.get(name)
+            if newest is None:
+                resource = self._plan_missing(subscription, name, held, owed=name in owed)
+            else:
+                if kind is CLUSTER:
+                    self._clusters.lingering.pop(name, None)
+                subscription.outgoing.pop(name, None)
+                resource = self._choose(subscription, name, newest)
+            if resource is None:
+                continue
+            if resource.version == held.version and name not in owed:
+                self._keep(subscription, name, resource)
+                continue
+            subscription.outgoing[name] = resource
+            if kind is CLUSTER and (held is LACKING or held is FOREIGN):
+                self._clusters.warming.setdefault(name, now)
+            elif resource.clusters:
+                if not self._awaited:
+                    self._awaited_since = now
+                self._awaited |= self._clusters.require(resource.clusters - held.clusters, now)
+        if not subscription.outgoing:
+            subscription.outgoing_since = None
+
+    def _keep(self, subscription: Subscription, name: str, resource: Resource) -> None:
+        """The proxy already has this version, from another replica or from before an edit was undone."""
+        if not subscription.has(name).body:
+            subscription.sent[name] = resource
+        if name not in subscription.unsure:
+            self.fleet.accepted(ResourceKey(subscription.type, name), resource)
+
+    def _choose(self, subscription: Subscription, name: str, newest: Resource) -> Resource | None:
+        """The newest version, unless it is known to be rejected. None leaves the proxy as it is."""
+        if not subscription.refused and not self.fleet.rejections:
+            return newest
+        key = ResourceKey(subscription.type, name)
+        refused = subscription.refused.get(name, ())
+        held = subscription.has(name)
+        if newest.version not in refused:
+            subscription.refused.pop(name, None)
+            if (
+                not (self._avoids_rejected and self.fleet.avoids(key, newest))
+                or held.version == newest.version
+            ):
+                return newest
+        if held.body:
+            return None if held.version in refused else held
+        # A proxy that may have it keeps it, but in the state of the world that takes sending something.
+        if held is not LACKING and self.delta:
+            return None
+        for fallback in self.fleet.fallbacks(key):
+            if fallback.version not in refused:
+                return fallback
+        optional = subscription.type in WILDCARD_TYPES and held is LACKING
+        return None if optional or newest.version in refused else newest
+
+    def _plan_missing(
+        self, subscription: Subscription, name: str, held: Resource, *, owed: bool
+    ) -> Resource | None:
+        """For a name that the snapshot does not have: plan its removal, or return what to send instead."""
+        kind = subscription.type
+        if kind in WILDCARD_TYPES:
+            subscription.refused.pop(name, None)
+            if kind is CLUSTER and (name in subscription.sent or name in subscription.outgoing):
+                self._clusters.lingering.setdefault(name, None)
+            elif name in subscription.sent or (owed and self.delta):
+                subscription.outgoing[name] = None
+            else:
+                subscription.outgoing.pop(name, None)
+            return None
+        # Removing a resource of the other types does nothing in Envoy. It goes when its last user does.
+        if held is not LACKING:
+            return held if owed and held.body else None
+        retired = self.fleet.retired.get(ResourceKey(kind, name))
+        if retired is not None and retired.version not in subscription.refused.get(name, ()):
+            return retired
+        if kind is ENDPOINTS:
+            return None if name in subscription.refused else no_endpoints(name)
+        if self.delta and owed:
+            listeners = self._subscriptions.get(LISTENER)
+            if kind is SECRET and listeners is not None and not listeners.idle:
+                # Told that its secret does not exist, a warming listener replaces the one that works.
+                subscription.owed.add(name)
+            else:
+                subscription.outgoing[name] = None
+        return None
+
+    def _send(self, subscription: Subscription, responses: list[Response], now: float) -> None:
+        if not (subscription.outgoing or subscription.must_answer):
+            return
+        response = subscription.respond(self._nonce(), now)
+        if response is None:
+            return
+        responses.append(response)
+        # Envoy does not ask again for what it is already subscribed to, yet a new user of it waits for it.
+        changes = subscription.flights[-1].changes
+        if subscription.type is CLUSTER and (endpoints := self._subscriptions.get(ENDPOINTS)):
+            endpoints.owed.update(name for name in changes if changes[name] and name in endpoints.sent)
+        elif (
+            subscription.type is LISTENER
+            and (scopes := self._subscriptions.get(SCOPE))
+            and any(changes.values())
+        ):
+            scopes.owed.update(filter(scopes.wants, self.fleet.resources[SCOPE]))
+            scopes.must_answer = True
+
+    def _nonce(self) -> str:
+        self._responses += 1
+        return f"{self._nonce_prefix}-{self._responses}"
+
+    def _answer_while_held(self, now: float) -> list[Response]:
+        """Give the proxy what it lacks or already has. That replaces nothing, and may be all it waits for.
+
+        Even an empty answer has a use: Envoy lengthens its pause between connections until it gets one.
+        """
+        responses = []
+        for kind in (CLUSTER, ENDPOINTS, SECRET, LISTENER, SCOPE, ROUTES):
+            if kind not in self._held_answers:
+                continue
+            subscription = self._subscriptions[kind]
+            has_some = subscription.opaque or any(held is not LACKING for held in subscription.sent.values())
+            if kind not in WILDCARD_TYPES or not has_some:
+                changes = self._harmless_changes(subscription)
+            elif self.delta:
+                changes = {}
+            else:
+                continue
+            if changes or (has_some and not subscription.flights):
+                version = subscription.version or self.fleet.version(kind)
+                responses.append(subscription.respond_with(changes, self._nonce(), now, version))
+        self._held_answers.clear()
+        return responses
+
+    def _harmless_changes(self, subscription: Subscription) -> dict[str, Resource | None]:
+        kind = subscription.type
+        known = [sub.sent for kind in (CLUSTER, ENDPOINTS) if (sub := self._subscriptions.get(kind))]
+        changes: dict[str, Resource | None] = {}
+        for name in sorted(subscription.owed):
+            held, newest = subscription.has(name), self.fleet.resources[kind].get(name)
+            if newest is not None:
+                resource = self._choose(subscription, name, newest)
+            else:
+                resource = no_endpoints(name) if kind is ENDPOINTS else None
+            if resource is None or (held is not LACKING and held.version != resource.version):
+                continue
+            if all(any(cluster in names for names in known) for cluster in resource.clusters):
+                changes[name] = resource
+        subscription.owed -= changes.keys()
+        return changes
+
+
+def _gains_before_losses(tables: Subscription) -> None:
+    """Envoy applies tables one by one, so a host that moves must reach its new table first."""
+
+    def loss(entry: tuple[str, Resource | None]) -> int:
+        name, table = entry
+        return len(tables.has(name).body) - (len(table.body) if table else 0)
+
+    if len(tables.outgoing) > 1 and not tables.searching:
+        tables.outgoing = dict(sorted(tables.outgoing.items(), key=loss))

@@ -1,0 +1,77 @@
+"""Between the bytes of the ADS service and the stream's messages."""
+
+from collections import OrderedDict
+
+from controlplane.xds import ads_pb2
+from controlplane.xds.messages import Request, Response
+from controlplane.xds.resource import ResourceType
+
+SERVICE = "envoy.service.discovery.v3.AggregatedDiscoveryService"
+DELTA_METHOD = f"/{SERVICE}/DeltaAggregatedResources"
+SOTW_METHOD = f"/{SERVICE}/StreamAggregatedResources"
+
+_TYPES = {kind.value: kind for kind in ResourceType}
+_SHARED_RESPONSES = 8
+
+
+def decode(data: bytes, *, delta: bool) -> tuple[Request | None, ads_pb2.Node]:
+    """The request is None if it is for a type that we do not serve."""
+    message = (ads_pb2.DeltaDiscoveryRequest if delta else ads_pb2.DiscoveryRequest).FromString(data)
+    kind = _TYPES.get(message.type_url)
+    if kind is None:
+        return None, message.node
+    nonce = message.response_nonce
+    error = (
+        message.error_detail.message.decode(errors="replace") if message.HasField("error_detail") else None
+    )
+    if isinstance(message, ads_pb2.DiscoveryRequest):
+        return Request(kind, message.resource_names[:], (), nonce, error, message.version_info), message.node
+    added, dropped = message.resource_names_subscribe[:], message.resource_names_unsubscribe[:]
+    return Request(
+        kind, added, dropped, nonce, error, "", dict(message.initial_resource_versions)
+    ), message.node
+
+
+class Encoder:
+    """Encodes the resources of a response once, however many proxies get it."""
+
+    def __init__(self) -> None:
+        self._recent: OrderedDict[object, bytes] = OrderedDict()
+
+    def encode(self, response: Response, *, delta: bool) -> bytes:
+        # Protobuf messages merge when their bytes are joined.
+        if delta:
+            envelope = ads_pb2.DeltaDiscoveryResponse(
+                type_url=response.type,
+                nonce=response.nonce,
+                system_version_info=response.version,
+                removed_resources=response.removed,
+            ).SerializeToString()
+        else:
+            envelope = ads_pb2.DiscoveryResponse(
+                type_url=response.type, nonce=response.nonce, version_info=response.version
+            ).SerializeToString()
+        return self._shared(response, delta) + envelope
+
+    def _shared(self, response: Response, delta: bool) -> bytes:
+        key = (delta, response.type, *((name, resource.version) for name, resource in response.resources))
+        encoded = self._recent.get(key)
+        if encoded is None:
+            encoded = self._recent[key] = _encode_resources(response, delta)
+            if len(self._recent) > _SHARED_RESPONSES:
+                self._recent.popitem(last=False)
+        return encoded
+
+
+def _encode_resources(response: Response, delta: bool) -> bytes:
+    type_url = response.type.value
+    if not delta:
+        whole = ads_pb2.DiscoveryResponse()
+        for _, resource in response.resources:
+            whole.resources.add(type_url=type_url, value=resource.body)
+        return whole.SerializeToString()
+    changes = ads_pb2.DeltaDiscoveryResponse()
+    for name, resource in response.resources:
+        packed = changes.resources.add(name=name, version=resource.version).resource
+        packed.type_url, packed.value = type_url, resource.body
+    return changes.SerializeToString()
