@@ -68,7 +68,7 @@ class Secret(KubeObject, frozen=True):
     KIND: ClassVar[str] = "Secret"
 
     type: str = "Opaque"
-    data: dict[str, bytes] = {}
+    data: dict[str, bytes] = msgspec.field(default_factory=dict)
 
     def trimmed(self) -> Self:
         kept = {

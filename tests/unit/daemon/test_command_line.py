@@ -1,0 +1,46 @@
+import socket
+import subprocess
+import sys
+
+import pytest
+
+
+def holdfast(*arguments, **variables):
+    command = [sys.executable, "-m", "controlplane", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=variables, timeout=120)
+
+
+def assert_one_line(result, cause):
+    assert result.returncode == 2
+    [line] = result.stderr.splitlines()
+    assert cause in line
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--lease-duration", "15"], "--lease-duration: '15' is not a duration"),
+        (["--xds-address", "18000"], "--xds-address must be HOST:PORT"),
+        (["--publish-address", "10.0.0.256"], "--publish-address must be"),
+        (["--kubeconfig", "a", "--from", "b"], "not both"),
+        (["--renew-deadline", "20s"], "--renew-deadline"),
+        (["--kubeconfig", "/nowhere/config"], "/nowhere/config"),
+    ],
+)
+def test_a_bad_setting_stops_serve_with_one_line(arguments, cause):
+    assert_one_line(holdfast("serve", *arguments), cause)
+
+
+def test_a_flag_can_be_a_variable():
+    assert_one_line(holdfast("serve", HOLDFAST_RETRY_PERIOD="soon"), "--retry-period: 'soon'")
+
+
+def test_a_busy_port_stops_serve_with_one_line(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        result = holdfast("serve", "--from", tmp_path, "--xds-insecure", "--http-address", address)
+    assert_one_line(result, f"--http-address {address}: Address already in use")
+
+
+def test_version():
+    assert holdfast("--version").stdout.startswith("holdfast 0.")
