@@ -172,8 +172,8 @@ def serve(
         ca_dir=ca_dir,
         certificate_lifetime=options.seconds("--certificate-lifetime", certificate_lifetime),
     )
-    if settings.certificate_lifetime <= 0:
-        raise UserError("--certificate-lifetime must be above zero")
+    if settings.certificate_lifetime < 10:
+        raise UserError("--certificate-lifetime must be 10s or more")
 
     import uvloop
 
