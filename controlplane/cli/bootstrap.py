@@ -6,9 +6,8 @@ import socket
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from controlplane.cli.fleet_flags import GatewayFlag, IngressClassFlag, chosen_fleet
+from controlplane.cli.options import flag
 from controlplane.envoy import bootstrap as envoy
 from controlplane.errors import UserError
 from controlplane.objects.quantity import parse_quantity
@@ -24,60 +23,45 @@ def bootstrap(
     ingress_class: IngressClassFlag = None,
     xds_address: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="HOST:PORT",
-            envvar="HOLDFAST_XDS_ADDRESS",
-            help="Where the control plane is. Repeat it for several replicas.",
+        flag(
+            "--xds-address",
+            "Where the control plane is. Repeat it for several replicas.",
+            "HOST:PORT",
             show_default="127.0.0.1:18000",
         ),
     ] = None,
     admin_address: Annotated[
         str | None,
-        typer.Option(
-            metavar="HOST:PORT",
-            envvar="HOLDFAST_ADMIN_ADDRESS",
-            help="Open Envoy's admin interface here. With unix:PATH, no route can reach it.",
+        flag(
+            "--admin-address",
+            "Open Envoy's admin interface here. With unix:PATH, no route can reach it.",
+            "HOST:PORT",
         ),
     ] = None,
     metrics_address: Annotated[
         str | None,
-        typer.Option(
-            metavar="HOST:PORT",
-            envvar="HOLDFAST_METRICS_ADDRESS",
-            help="Serve /ready and /metrics here, and nothing else of the admin interface.",
+        flag(
+            "--metrics-address",
+            "Serve /ready and /metrics here, and nothing else of the admin interface.",
+            "HOST:PORT",
         ),
     ] = None,
-    xds_insecure: Annotated[
-        bool,
-        typer.Option("--xds-insecure", envvar="HOLDFAST_XDS_INSECURE", help="Connect without mutual TLS."),
-    ] = False,
+    xds_insecure: Annotated[bool, flag("--xds-insecure", "Connect without mutual TLS.")] = False,
     certificate_dir: Annotated[
         Path | None,
-        typer.Option(
-            metavar="DIR",
-            envvar="HOLDFAST_CERTIFICATE_DIR",
-            help="Where Envoy finds its identity: the output of `holdfast identity`, or a mounted Secret.",
+        flag(
+            "--certificate-dir",
+            "Where Envoy finds its identity: the output of `holdfast identity`, or a mounted Secret.",
+            "DIR",
             show_default=envoy.DEFAULT_CERTIFICATE_DIR,
         ),
     ] = None,
-    ads: Annotated[
-        AdsVariant, typer.Option(envvar="HOLDFAST_ADS", help="Delta or state-of-the-world xDS.")
-    ] = AdsVariant.DELTA,
+    ads: Annotated[AdsVariant, flag("--ads", "Delta or state-of-the-world xDS.")] = AdsVariant.DELTA,
     node_id: Annotated[
         str | None,
-        typer.Option(
-            metavar="NAME",
-            envvar="HOLDFAST_NODE_ID",
-            help="The proxy's name in logs and status.",
-            show_default="the host name",
-        ),
+        flag("--node-id", "The proxy's name in logs and status.", "NAME", show_default="the host name"),
     ] = None,
-    max_heap: Annotated[
-        str,
-        typer.Option(
-            metavar="SIZE", envvar="HOLDFAST_MAX_HEAP", help="Near this much heap, Envoy sheds load."
-        ),
-    ] = "2Gi",
+    max_heap: Annotated[str, flag("--max-heap", "Near this much heap, Envoy sheds load.", "SIZE")] = "2Gi",
 ) -> None:
     """Print an Envoy bootstrap as JSON.
 

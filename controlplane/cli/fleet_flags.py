@@ -3,19 +3,12 @@
 import re
 from typing import Annotated
 
-import typer
-
+from controlplane.cli.options import flag
 from controlplane.errors import UserError
 
-GatewayFlag = Annotated[
-    str | None,
-    typer.Option(metavar="NS/NAME", envvar="HOLDFAST_GATEWAY", help="The Gateway that the proxy serves."),
-]
+GatewayFlag = Annotated[str | None, flag("--gateway", "The Gateway that the proxy serves.", "NS/NAME")]
 IngressClassFlag = Annotated[
-    str | None,
-    typer.Option(
-        metavar="NAME", envvar="HOLDFAST_INGRESS_CLASS", help="The IngressClass that the proxy serves."
-    ),
+    str | None, flag("--ingress-class", "The IngressClass that the proxy serves.", "NAME")
 ]
 
 _NAMESPACE = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"

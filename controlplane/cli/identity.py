@@ -5,11 +5,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from controlplane.cli.fleet_flags import GatewayFlag, IngressClassFlag, chosen_fleet
+from controlplane.cli.options import flag, seconds
 from controlplane.errors import UserError
-from controlplane.objects.quantity import duration_seconds
 from controlplane.provision.options import DEFAULT_CA_SECRET
 
 if TYPE_CHECKING:
@@ -17,32 +15,19 @@ if TYPE_CHECKING:
 
 
 def identity(
-    certificate_dir: Annotated[
-        Path, typer.Option(metavar="DIR", envvar="HOLDFAST_CERTIFICATE_DIR", help="Where to write the files.")
-    ],
+    certificate_dir: Annotated[Path, flag("--certificate-dir", "Where to write the files.", "DIR")],
     gateway: GatewayFlag = None,
     ingress_class: IngressClassFlag = None,
-    kubeconfig: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", envvar="HOLDFAST_KUBECONFIG", help="The cluster that holds the CA."),
-    ] = None,
-    namespace: Annotated[
-        str, typer.Option(metavar="NS", envvar="HOLDFAST_NAMESPACE", help="Holdfast's namespace.")
-    ] = "holdfast-system",
+    kubeconfig: Annotated[Path | None, flag("--kubeconfig", "The cluster that holds the CA.", "FILE")] = None,
+    namespace: Annotated[str, flag("--namespace", "Holdfast's namespace.", "NS")] = "holdfast-system",
     ca_secret: Annotated[
-        str, typer.Option(metavar="NAME", envvar="HOLDFAST_CA_SECRET", help="The Secret that holds the CA.")
+        str, flag("--ca-secret", "The Secret that holds the CA.", "NAME")
     ] = DEFAULT_CA_SECRET,
     ca_dir: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="DIR", envvar="HOLDFAST_CA_DIR", help="Take the CA from the folder of `serve --from`."
-        ),
+        Path | None, flag("--ca-dir", "Take the CA from the folder of `serve --from`.", "DIR")
     ] = None,
     certificate_lifetime: Annotated[
-        str,
-        typer.Option(
-            metavar="DURATION", envvar="HOLDFAST_CERTIFICATE_LIFETIME", help="How long it is valid."
-        ),
+        str, flag("--certificate-lifetime", "How long it is valid.", "TIME")
     ] = "2160h",
 ) -> None:
     """Issue the xDS certificate for your own Envoy. Run it again to renew: Envoy reloads the files.
@@ -53,10 +38,7 @@ def identity(
     from controlplane.provision.identity import write_folder
 
     fleet = chosen_fleet(gateway, ingress_class)
-    try:
-        lifetime = duration_seconds(certificate_lifetime)
-    except ValueError as error:
-        raise UserError(f"--certificate-lifetime: {error}") from None
+    lifetime = seconds("--certificate-lifetime", certificate_lifetime)
     if lifetime < 1:
         raise UserError("--certificate-lifetime must be at least 1s")
     if ca_dir and kubeconfig:
