@@ -65,8 +65,8 @@ class Secret(Owned, frozen=True):
     def __repr__(self) -> str:
         return f"<{self.key}>"
 
-    def __rich_repr__(self) -> list[object]:
-        return [str(self.key)]
+    def __rich_repr__(self) -> list[tuple[str, Any]]:
+        return [("key", str(self.key))]
 
 
 class ScaleTarget(Fields, frozen=True):
