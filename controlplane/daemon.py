@@ -2,16 +2,19 @@
 
 import contextlib
 import ipaddress
+from collections.abc import Callable
 
 import structlog
 
 from controlplane.errors import UserError
 from controlplane.files.source import FileSource
+from controlplane.inspect.keepsake import Keepsake
 from controlplane.kube.client import KubeClient
 from controlplane.kube.source import KubeSource
 from controlplane.model.status import Address
 from controlplane.objects.source import Source
 from controlplane.objects.store import Store
+from controlplane.observe import debug
 from controlplane.observe.http import HttpServer
 from controlplane.observe.runtime import READY, IngressProblemCount, measure_loop_lag
 from controlplane.pipeline import Pipeline
@@ -28,6 +31,7 @@ from controlplane.tasks import Supervisor
 from controlplane.translate.inputs import TranslationSettings
 from controlplane.xds.cache import SnapshotCache
 from controlplane.xds.checkpoint import Checkpoint
+from controlplane.xds.resource import SnapshotChanges
 from controlplane.xds.server import AdsServer
 
 _SHUTDOWN_GRACE_SECONDS = 5
@@ -60,11 +64,20 @@ class Daemon:
     checkpoint: Checkpoint
     ads: AdsServer
     http: HttpServer
+    replica: debug.Replica
 
     def __init__(
-        self, settings: ServeSettings, store: Store | None = None, source: Source | None = None
+        self,
+        settings: ServeSettings,
+        store: Store | None = None,
+        source: Source | None = None,
+        adjust: Callable[[SnapshotChanges], SnapshotChanges] = lambda changes: changes,
     ) -> None:
-        """A given `source`, which fills the given `store`, stands in for the cluster or the manifests."""
+        """A given `source`, which fills the given `store`, stands in for the cluster or the manifests.
+
+        `adjust` has the last word on what is published.
+        """
+        self._adjust = adjust
         self.settings = settings
         self.store = store or Store()
         self.cache = SnapshotCache()
@@ -91,7 +104,7 @@ class Daemon:
         client = await self._open_source()
         namespace = settings.namespace or (client and client.namespace) or "default"
         self.pipeline = Pipeline(
-            self.store, self._translation(namespace, client), self.cache.publish, settings.listen_address
+            self.store, self._translation(namespace, client), self._publish, settings.listen_address
         )
         self.pipeline.subscribe(IngressProblemCount().update)
         self._restore(f"{client.installation if client else 'files'} {namespace}")
@@ -99,7 +112,8 @@ class Daemon:
         folder_custody = None if client else self._folder_custody()
 
         self.ads = AdsServer(self.cache, settings.xds_address, currency, self._authority)
-        self.http = HttpServer(self._why_unhealthy, self._why_unready, ())
+        self.replica = self._described()
+        self.http = HttpServer(self._why_unhealthy, self._why_unready, debug.routes(self.replica))
         self._cleanup.push_async_callback(self.http.stop)
         await self.http.start(settings.http_address)
         await self.ads.start()
@@ -110,6 +124,10 @@ class Daemon:
         self._tasks.start("pipeline", self.pipeline.run, vital=True)
         self._tasks.start("source", self.source.run)
         self._tasks.start("checkpoint", self.checkpoint.run)
+        if settings.state_dir:
+            keepsake = self.replica.keepsake
+            self.pipeline.subscribe(lambda changes: keepsake.update(changes, self.pipeline.configuration))
+            self._tasks.start("keepsake", keepsake.run)
         self._tasks.start("loop-lag", measure_loop_lag)
         if self._authority:
             self._tasks.start("authority", self._authority.run)
@@ -121,6 +139,23 @@ class Daemon:
         else:
             self.cache.on_rejection(self.pipeline.report_rejection)
         log.info("started", identity=settings.identity, xds_port=self.ads.port, http_port=self.http.port)
+
+    def _publish(self, changes: SnapshotChanges, since: float) -> None:
+        self.cache.publish(self._adjust(changes), since)
+
+    def _described(self) -> debug.Replica:
+        return debug.Replica(
+            identity=self.settings.identity,
+            store=self.store,
+            source=self.source,
+            pipeline=self.pipeline,
+            cache=self.cache,
+            checkpoint=self.checkpoint,
+            keepsake=Keepsake(self.checkpoint),
+            ads=self.ads,
+            election=lambda: self.election,
+            why_unready=self._why_unready,
+        )
 
     async def _open_source(self) -> KubeClient | None:
         if self._given_source or self.settings.manifests:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from controlplane.cli import bootstrap, serve
+from controlplane.cli import bootstrap, check, dev, explain, serve, status
 from controlplane.errors import UserError
 
 app = typer.Typer(
@@ -18,6 +18,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command(epilog=serve.EXAMPLES)(serve.serve)
+app.command(epilog=dev.EXAMPLES)(dev.dev)
+app.command(epilog=check.EXAMPLES)(check.check)
+app.command(epilog=explain.EXAMPLES)(explain.explain)
+app.command(epilog=status.EXAMPLES)(status.status)
 app.command()(bootstrap.bootstrap)
 
 

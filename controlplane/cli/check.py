@@ -1,0 +1,85 @@
+"""`holdfast check`: what would be rejected, ignored or closed."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from controlplane.cli import manifest_flags
+from controlplane.cli.options import flag
+from controlplane.cli.replica_client import Output, OutputFlag
+from controlplane.inspect.text import Terminal, counted, print_finding, tally
+from controlplane.model.controllers import GATEWAY_CONTROLLER, INGRESS_CONTROLLER
+
+EXAMPLES = """Exit status: 0 clean, 1 findings, 2 unusable input.
+
+Examples:
+
+holdfast check manifests/
+
+kubectl get ingress,svc -A -o yaml | holdfast check -
+
+helm template ./chart | holdfast check - --output json
+"""
+
+_MOST_UNJUDGED_SHOWN = 10
+
+
+def check(
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", help="Files, folders, or - for standard input.")
+    ],
+    output: OutputFlag = Output.TEXT,
+    complete: Annotated[
+        bool, flag("--complete", "The input is all there is: a missing object is a finding.")
+    ] = False,
+    gateway_controller: manifest_flags.GatewayControllerFlag = GATEWAY_CONTROLLER,
+    ingress_controller: manifest_flags.IngressControllerFlag = INGRESS_CONTROLLER,
+    allow_external_name: manifest_flags.ExternalNameFlag = False,
+) -> None:
+    """List what would be rejected, ignored or closed in manifests, with no cluster."""
+    state, settings = manifest_flags.translated(
+        paths, complete, gateway_controller, ingress_controller, allow_external_name
+    )
+    import msgspec
+
+    from controlplane.inspect.findings import Effect, findings
+    from controlplane.inspect.offline import with_unattached_routes_judged
+
+    found = findings(with_unattached_routes_judged(state, settings))
+    report = msgspec.to_builtins(
+        {
+            "objects": sum(state.locate(key, ()) is not None for key in state.objects),
+            "findings": [each for each in found if each.counts],
+            "unjudged": [each for each in found if each.effect is Effect.UNJUDGED],
+            "notes": [each for each in found if each.effect is Effect.NOTE],
+        }
+    )
+    if output is Output.JSON:
+        print(json.dumps(report, indent=2))
+    else:
+        _print_report(Terminal(sys.stdout), report)
+    if any(each.effect is Effect.UNREADABLE for each in found):
+        raise typer.Exit(2)
+    raise typer.Exit(1 if report["findings"] else 0)
+
+
+def _print_report(terminal: Terminal, report: dict[str, Any]) -> None:
+    found, unjudged = report["findings"], report["unjudged"]
+    for section in (found, report["notes"], unjudged[:_MOST_UNJUDGED_SHOWN]):
+        for finding in section:
+            print_finding(terminal, finding)
+        if section:
+            terminal.line()
+    verdict = (
+        ("red", f"{counted(len(found), 'finding')} ({tally(found)})") if found else ("green", "No findings")
+    )
+    terminal.line(verdict, f" in {counted(report['objects'], 'object')}.")
+    if unjudged:
+        more = " (--output json lists all)" if len(unjudged) > _MOST_UNJUDGED_SHOWN else ""
+        terminal.line(
+            f"{counted(len(unjudged), 'point')} could not be judged, since objects were not given{more}. ",
+            "Add them, or pass --complete if they do not exist.",
+        )

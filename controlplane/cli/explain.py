@@ -1,0 +1,71 @@
+"""`holdfast explain`: where one request goes, and why."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from controlplane.cli import manifest_flags
+from controlplane.cli.fleet_flags import GatewayFlag, IngressClassFlag, chosen_fleet
+from controlplane.cli.replica_client import AddressFlag, Output, OutputFlag, ask
+from controlplane.inspect.text import Terminal, print_explanation
+from controlplane.model.controllers import GATEWAY_CONTROLLER, INGRESS_CONTROLLER
+
+EXAMPLES = """Examples:
+
+holdfast explain https://shop.example/cart
+
+holdfast explain http://shop.example/api -X POST -H 'X-Canary: always' --from manifests/
+"""
+
+
+def explain(
+    url: Annotated[str, typer.Argument(metavar="URL", help="Its port picks the listener.")],
+    method: Annotated[
+        str, typer.Option("--method", "-X", metavar="METHOD", help="The request's method.")
+    ] = "GET",
+    headers: Annotated[
+        list[str] | None, typer.Option("--header", "-H", metavar="'NAME: VALUE'", help="May be repeated.")
+    ] = None,
+    manifests: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--from", metavar="PATH", help="Ask manifests (- is standard input), not a running replica."
+        ),
+    ] = None,
+    http_address: AddressFlag = None,
+    gateway: GatewayFlag = None,
+    ingress_class: IngressClassFlag = None,
+    output: OutputFlag = Output.TEXT,
+    gateway_controller: manifest_flags.GatewayControllerFlag = GATEWAY_CONTROLLER,
+    ingress_controller: manifest_flags.IngressControllerFlag = INGRESS_CONTROLLER,
+    allow_external_name: manifest_flags.ExternalNameFlag = False,
+) -> None:
+    """Show the listener, rule and backends that a request gets, and why other rules lose."""
+    import msgspec
+
+    from controlplane.inspect.requests import parse_request
+
+    request = parse_request(url, method, headers or ())
+    fleet = chosen_fleet(gateway, ingress_class) if gateway or ingress_class else None
+    if manifests:
+        state, _ = manifest_flags.translated(
+            manifests, True, gateway_controller, ingress_controller, allow_external_name
+        )
+        from controlplane.inspect import explain as explaining
+
+        explanation = msgspec.to_builtins(explaining.explain(state, request, fleet))
+    else:
+        query = [("url", url), ("method", method), ("fleet", fleet or "")]
+        explanation = ask(
+            http_address, "/debug/explain", query + [("header", each) for each in headers or ()]
+        )
+        del explanation["holdfast"]
+    if output is Output.JSON:
+        print(json.dumps(explanation, indent=2))
+    else:
+        print_explanation(Terminal(sys.stdout), explanation)
+    if any(finding["effect"] == "unreadable" for finding in explanation["findings"]) and manifests:
+        raise typer.Exit(2)

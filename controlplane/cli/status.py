@@ -1,0 +1,115 @@
+"""`holdfast status`: how a running replica and its proxies are doing."""
+
+import json
+import sys
+import time
+from typing import Any
+
+from controlplane.cli.replica_client import AddressFlag, Output, OutputFlag, ask
+from controlplane.inspect.text import Terminal, counted, print_finding, tally
+
+EXAMPLES = """Examples:
+
+holdfast status
+
+kubectl -n holdfast-system exec deploy/holdfast -- holdfast status
+
+holdfast status --http-address 127.0.0.1:8080 --output json
+"""
+
+Json = dict[str, Any]
+
+_SERVING = {
+    "live": ("green", "what its source last said"),
+    "checkpoint": ("yellow", "its checkpoint, until its first complete sync"),
+    "nothing": ("red", "nothing yet"),
+}
+_MOST_SHOWN = 10
+
+
+def status(http_address: AddressFlag = None, output: OutputFlag = Output.TEXT) -> None:
+    """Show a running replica's leader, watches, checkpoint, proxies and rejections."""
+    report = ask(http_address, "/debug/status")
+    if output is Output.JSON:
+        print(json.dumps(report, indent=2))
+        return
+    terminal = Terminal(sys.stdout)
+    _print_replica(terminal, report)
+    watches = [(each["kind"], _watch(each)) for each in report["source"]["watches"]]
+    _print_table(terminal, "Watches", watches, hide_if_empty=True)
+    _print_table(terminal, "Proxies", [_proxy(each) for each in report["proxies"]])
+    _print_table(terminal, "Rejections", [_rejection(each) for each in report["rejections"][:_MOST_SHOWN]])
+    found = ask(http_address, "/debug/findings")["findings"]
+    found = [each for each in found or () if each["effect"] != "note" or each["reason"] == "NoEndpoints"]
+    if found:
+        terminal.line()
+        terminal.line(("bold", "Findings"), f": {tally(found)}")
+        for finding in sorted(found, key=lambda each: each["effect"] == "note")[:_MOST_SHOWN]:
+            print_finding(terminal, finding, "  ")
+        if len(found) > _MOST_SHOWN:
+            terminal.line("  The page at /debug/ lists them all.")
+
+
+def _print_replica(terminal: Terminal, report: Json) -> None:
+    terminal.line(("bold", f"Holdfast {report['holdfast']}"), f", replica {report['identity']}")
+    terminal.field("Serving", _SERVING[report["serving"]], f" ({counted(len(report['fleets']), 'fleet')})")
+    source, leader, checkpoint = report["source"], report["leader"], report["checkpoint"]
+    if source["type"] == "files":
+        terminal.field("Source", "manifests on disk")
+    else:
+        terminal.field(
+            "API server", ("green", "reachable") if source["reachable"] else ("red", "unreachable")
+        )
+        for error in source["errors"]:
+            terminal.field("", error)
+    if leader is not None:
+        holder = leader["holder"] or "none known"
+        unsure = " (when last seen)" if leader["holder"] and not source["reachable"] else ""
+        terminal.field("Leader", "this replica" if leader["leading"] else holder + unsure)
+    if checkpoint["path"] is None:
+        terminal.field("Checkpoint", "off")
+    else:
+        age = checkpoint["age_seconds"]
+        written = "not written yet" if age is None else f"written {_age(age)} ago"
+        terminal.field("Checkpoint", f"{written}, {checkpoint['path']}")
+    if checkpoint["error"]:
+        terminal.field("", ("red", checkpoint["error"]))
+
+
+def _watch(watch: Json) -> str:
+    if not watch["installed"]:
+        return "not installed"
+    seconds = watch["staleness_seconds"]
+    age = "never listed" if seconds is None else f"current {_age(seconds)} ago"
+    return f"{age}: {watch['error']}" if watch["error"] else age
+
+
+def _proxy(proxy: Json) -> tuple[str, ...]:
+    connected = f"connected for {_age(proxy['connected_seconds'])}"
+    return proxy["fleet"], proxy["node"], proxy["state"], proxy["address"], connected
+
+
+def _rejection(rejection: Json) -> tuple[str, ...]:
+    when = (
+        f"{_age(max(0, time.time() - rejection['time']))} ago, {'active' if rejection['active'] else 'past'}"
+    )
+    return rejection["fleet"], f"{rejection['type']} {rejection['name']}", when, rejection["message"]
+
+
+def _print_table(
+    terminal: Terminal, title: str, rows: list[tuple[str, ...]], hide_if_empty: bool = False
+) -> None:
+    if not rows and hide_if_empty:
+        return
+    terminal.line()
+    terminal.line(("bold", title), "" if rows else ": none")
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        terminal.line("  ", "  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _age(seconds: float) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f}{unit}"
+    return f"{seconds:.0f}s" if seconds >= 10 else f"{seconds:.1f}s"

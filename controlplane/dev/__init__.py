@@ -1,0 +1,1 @@
+"""`holdfast dev`: the daemon, an Envoy for each fleet, and a commentary."""

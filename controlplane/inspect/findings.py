@@ -1,0 +1,281 @@
+"""What is rejected, ignored or closed. Translation decides that; here it is put in order and in place."""
+
+import enum
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from controlplane.files.problems import FieldPath, Problem, undotted
+from controlplane.files.validation import nearest
+from controlplane.inspect.assumptions import STAND_IN, class_name
+from controlplane.inspect.remedies import FALLBACK, REMEDIES
+from controlplane.inspect.state import State
+from controlplane.model import status as statuses
+from controlplane.model.routes import Match, Origin
+from controlplane.objects.gateway import GATEWAY_GROUP, Gateway, GatewayClass, ListenerSet, ParentRef
+from controlplane.objects.ingress import Ingress, IngressClass
+from controlplane.objects.meta import Key, KubeObject
+from controlplane.objects.routes import Route
+
+_FIELD = re.compile(r"\bspec(?:\.\w+|\[\d+\])+")
+_MENTION = re.compile(r"\b(Service|Secret|ConfigMap|ProxySettings|Gateway|ListenerSet) ([\w-]+)/([\w.-]*\w)")
+_BAD_WHEN_TRUE = ("PartiallyInvalid",)
+_BAD_WHEN_FALSE = ("Accepted", "ResolvedRefs", "Programmed")
+# Each of these only sums up the conditions of listeners.
+_SUMMARIES = ("ListenersNotValid", "ListenersNotResolved")
+_MOST_NAMES_COMPARED = 200
+
+
+class Effect(enum.StrEnum):
+    UNREADABLE = "unreadable"
+    REJECTED = "rejected"
+    CLOSED = "closed"
+    IGNORED = "ignored"
+    UNJUDGED = "unjudged"
+    NOTE = "note"
+
+
+class Finding(msgspec.Struct, frozen=True):
+    effect: Effect
+    file: str | None
+    line: int | None
+    object: str | None
+    reason: str
+    cause: str
+    remedy: str
+
+    @property
+    def counts(self) -> bool:
+        return self.effect not in (Effect.UNJUDGED, Effect.NOTE)
+
+
+def findings(state: State) -> list[Finding]:
+    found = dict.fromkeys((*map(_from_problem, state.problems), *_Survey(state).findings()))
+    return sorted(found, key=lambda each: (each.file or "", each.line or 0, each.object or "", each.cause))
+
+
+def _from_problem(problem: Problem) -> Finding:
+    file, line = problem.location
+    subject = problem.object and str(problem.object)
+    effect = Effect(problem.severity.value)
+    return Finding(effect, file, line or None, subject, problem.reason, problem.message, problem.remedy)
+
+
+class _Survey:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._statuses = state.configuration.statuses
+        self._refused = {problem.object for problem in state.problems if problem.severity == "rejected"}
+        self._names: dict[tuple[str, str], list[str]] = {}
+        for key in state.objects:
+            self._names.setdefault((key.kind, key.namespace), []).append(key.name)
+        self._kinds = {kind for kind, _ in self._names}
+        self._namespaces = {namespace for _, namespace in self._names}
+
+    def findings(self) -> Iterator[Finding]:
+        for sentence in self._state.assumed.values():
+            yield Finding(Effect.NOTE, None, None, None, "Assumed", sentence, "")
+        for key, status in self._statuses.items():
+            yield from self._of_status(key, status)
+        for obj in self._state.objects.values():
+            yield from self._of_owner(obj)
+        yield from self._without_endpoints()
+        yield from self._never_reached()
+
+    def _of_status(self, key: Key, status: statuses.DesiredStatus) -> Iterator[Finding]:
+        match status:
+            case statuses.IngressStatus():
+                for notice in status.notices:
+                    field = ("metadata", "annotations", notice.annotation) if notice.annotation else ()
+                    effect = Effect(notice.effect.value)
+                    yield self._judged(effect, key, field, notice.reason, notice.message, notice.remedy)
+            case statuses.RouteStatus():
+                route = self._state.objects.get(key)
+                refs = route.spec.parent_refs if isinstance(route, Route) else ()
+                for parent in status.parents:
+                    field = ("spec", "parentRefs", refs.index(parent.ref)) if parent.ref in refs else ()
+                    for finding in self._of_conditions(key, field, parent.conditions):
+                        if parent.ref.name != STAND_IN or finding.reason != "HostnameConflict":
+                            yield finding
+            case statuses.PolicyStatus():
+                for ancestor in status.ancestors:
+                    yield from self._of_conditions(key, ("spec",), ancestor.conditions)
+            case statuses.ClassStatus():
+                yield from self._of_conditions(key, ("spec", "parametersRef"), status.conditions)
+            case statuses.GatewayStatus() | statuses.ListenerSetStatus():
+                yield from self._of_conditions(key, ("spec",), status.conditions)
+                for index, listener in enumerate(status.listeners):
+                    own = tuple(each for each in listener.conditions if each.type != "Programmed")
+                    yield from self._of_conditions(key, ("spec", "listeners", index), own, listener.name)
+
+    def _of_conditions(
+        self, key: Key, field: FieldPath, conditions: tuple[statuses.Condition, ...], listener: str = ""
+    ) -> Iterator[Finding]:
+        explained = False
+        for condition in conditions:
+            if condition.type not in (_BAD_WHEN_TRUE if condition.status else _BAD_WHEN_FALSE):
+                continue
+            repeats = explained and condition.type == "Programmed"
+            explained = explained or condition.type == "Accepted"
+            if repeats or condition.reason in _SUMMARIES:
+                continue
+            # A rule whose reference is broken stays in place and fails its requests.
+            closed = condition.type == "ResolvedRefs" and key.kind.endswith("Route")
+            for cause in condition.message.removeprefix("Dropped Rule ").split("; "):
+                if closed:
+                    reason = _reason_of_part(cause, condition.reason)
+                    yield self._judged(Effect.CLOSED, key, ("spec", "rules"), reason, cause)
+                else:
+                    cause = f"listener {listener}: {cause}" if listener else cause
+                    yield self._judged(Effect.REJECTED, key, field, condition.reason, cause)
+
+    def _of_owner(self, obj: KubeObject) -> Iterator[Finding]:
+        """Translation says nothing about an object that no class or Gateway of ours takes."""
+        key = obj.key
+        if isinstance(obj, Route):
+            if not obj.spec.parent_refs:
+                cause, remedy = "it has no parentRefs, so no Gateway serves it", "Name a Gateway."
+                yield self._finding(Effect.IGNORED, key, ("spec",), "NoParent", cause, remedy)
+            for index, ref in enumerate(obj.spec.parent_refs):
+                yield from self._of_parent(key, ("spec", "parentRefs", index), ref)
+        elif isinstance(obj, ListenerSet):
+            yield from self._of_parent(key, ("spec", "parentRef"), obj.spec.parent_ref)
+        elif key in self._statuses:
+            return
+        elif isinstance(obj, Gateway):
+            owner = Key(GatewayClass.KIND, "", obj.spec.gateway_class_name)
+            yield from self._of_class(key, ("spec", "gatewayClassName"), owner)
+        elif isinstance(obj, Ingress) and (name := class_name(obj)):
+            yield from self._of_class(key, ("spec", "ingressClassName"), Key(IngressClass.KIND, "", name))
+        elif isinstance(obj, Ingress):
+            cause = "it names no class, and no IngressClass of Holdfast's is the default"
+            yield self._finding(Effect.IGNORED, key, ("spec",), "NoClass", cause, "Set ingressClassName.")
+
+    def _of_parent(self, key: Key, field: FieldPath, ref: ParentRef) -> Iterator[Finding]:
+        parent = Key(ref.kind, ref.namespace or key.namespace, ref.name)
+        ours = ref.group == GATEWAY_GROUP and ref.kind in (Gateway.KIND, ListenerSet.KIND)
+        if ours and parent not in self._state.objects:
+            remedy = "Correct the name, and give `namespace` if the Gateway is in another."
+            yield self._judged(
+                Effect.IGNORED, key, field, "ParentNotFound", f"{parent} does not exist", remedy
+            )
+
+    def _of_class(self, key: Key, field: FieldPath, owner: Key) -> Iterator[Finding]:
+        found = self._state.objects.get(owner)
+        if not isinstance(found, GatewayClass | IngressClass):
+            remedy = self._suggestion(owner) + "Name one of Holdfast's classes."
+            yield self._finding(
+                Effect.IGNORED, key, field, "ClassNotFound", f"{owner} does not exist", remedy
+            )
+        elif owner not in self._statuses:
+            controller = (
+                found.spec.controller_name if isinstance(found, GatewayClass) else found.spec.controller
+            )
+            cause = f"its controller is {controller}, so what names it is left alone"
+            # Another of our own names is more likely a slip than a second installation.
+            effect = Effect.IGNORED if "holdfast" in controller else Effect.NOTE
+            remedy = "If Holdfast should serve it, correct the class's controller name."
+            yield self._finding(effect, owner, ("spec",), "OtherController", cause, remedy)
+
+    def _without_endpoints(self) -> Iterator[Finding]:
+        configuration = self._state.configuration
+        empty = [
+            backend
+            for name, backend in configuration.backends.items()
+            if not backend.dns_name and not configuration.endpoints.get(name)
+        ]
+        if empty and not self._state.complete and "EndpointSlice" not in self._kinds:
+            cause = "no EndpointSlices were given, so whether backends have ready endpoints is not known"
+            yield Finding(Effect.UNJUDGED, None, None, None, "NotGiven", cause, "")
+            return
+        for backend in empty:
+            cause = f"port {backend.port} has no ready endpoint, so its requests get 503"
+            port = f"a port named {backend.port_name}" if backend.port_name else "an unnamed port"
+            remedy = f"It needs an EndpointSlice labelled kubernetes.io/service-name={backend.service.name}"
+            remedy += f", with {port} and a ready address."
+            yield self._finding(Effect.NOTE, backend.service, (), "NoEndpoints", cause, remedy)
+
+    def _never_reached(self) -> Iterator[Finding]:
+        reached: set[Origin] = set()
+        beaten: dict[Origin, Origin] = {}
+        for host in self._state.configuration.hosts.values():
+            first: dict[Match, Origin] = {}
+            for rule in host.rules:
+                if (winner := first.setdefault(rule.match, rule.origin)) == rule.origin:
+                    reached.add(winner)
+                else:
+                    beaten[rule.origin] = winner
+        for origin, winner in beaten.items():
+            if origin not in reached and origin.object.kind != Ingress.KIND:
+                cause = f"spec.rules[{origin.rule}] never wins: {winner.object} has the same match"
+                field = ("spec", "rules", origin.rule)
+                yield self._finding(
+                    Effect.NOTE, origin.object, field, "Shadowed", cause, "Change or remove one."
+                )
+
+    def _judged(
+        self, effect: Effect, key: Key, field: FieldPath, reason: str, cause: str, remedy: str = ""
+    ) -> Finding:
+        """Tells a reference that is wrong from one to an object that was merely not given."""
+        remedy = remedy or REMEDIES.get(reason, FALLBACK)
+        if named := _FIELD.search(cause):
+            field = undotted(named[0])
+        mentioned = [Key(*mention) for mention in _MENTION.findall(cause)]
+        if mentioned and "parentRef" not in str(field) and "annotations" not in field:
+            field = self._reference(key, field, mentioned[-1].name)
+        for absent in (each for each in mentioned if each not in self._state.objects):
+            if absent in self._refused:
+                remedy = f"Mend {absent}, which is given but rejected."
+            elif self._not_given(absent):
+                return self._finding(Effect.UNJUDGED, key, field, "NotGiven", f"{absent} was not given", "")
+            else:
+                remedy = self._suggestion(absent) + remedy
+        return self._finding(effect, key, field, reason, cause, remedy)
+
+    def _not_given(self, absent: Key) -> bool:
+        return not self._state.complete and not (
+            absent.kind in self._kinds and absent.namespace in self._namespaces
+        )
+
+    def _suggestion(self, absent: Key) -> str:
+        neighbours = self._names.get((absent.kind, absent.namespace), ())
+        if len(neighbours) <= _MOST_NAMES_COMPARED and (
+            meant := nearest(absent.name, neighbours, cutoff=0.75)
+        ):
+            return f"Did you mean {meant}? "
+        return ""
+
+    def _reference(self, key: Key, within: FieldPath, name: str) -> FieldPath:
+        """The first field that holds the name, inside the given one if there is one there."""
+        if (obj := self._state.objects.get(key)) is None:
+            return within
+        paths = list(_paths_to(name, msgspec.to_builtins(getattr(obj, "spec", None)), ("spec",)))
+        paths = [path for path in paths if len(path) > 2 and path[-3] not in ("rules", "listeners")]
+        return next((path for path in paths if path[: len(within)] == within), within)
+
+    def _finding(
+        self, effect: Effect, key: Key, field: FieldPath, reason: str, cause: str, remedy: str
+    ) -> Finding:
+        file, line = self._state.locate(key, field) or (None, None)
+        return Finding(effect, file, line, str(key), reason, cause, remedy)
+
+
+def _reason_of_part(cause: str, first_reason: str) -> str:
+    """A condition has every cause in its message, but only the first one's reason."""
+    if "ReferenceGrant" in cause:
+        return "RefNotPermitted"
+    return "BackendNotFound" if re.match(r"Service \S+ (does not exist|has no port)", cause) else first_reason
+
+
+def _paths_to(name: str, value: Any, path: FieldPath) -> Iterator[FieldPath]:
+    if isinstance(value, dict):
+        for field, part in value.items():
+            if part == name and field in ("name", "secretName"):
+                yield (*path, field)
+            else:
+                yield from _paths_to(name, part, (*path, field))
+    elif isinstance(value, list | tuple):
+        for index, part in enumerate(value):
+            yield from _paths_to(name, part, (*path, index))

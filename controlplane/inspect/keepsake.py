@@ -1,0 +1,100 @@
+"""A copy of the model in the checkpoint, so that a replica restarted during an outage can still explain.
+
+Nothing is served from it, and it has no certificates or keys. If another version cannot read it, that costs
+only the explanations. Each section is zlib over lines of JSON, one `[key, value]` to a line.
+"""
+
+import asyncio
+import enum
+import functools
+import itertools
+import time
+import types
+import typing
+import zlib
+from typing import Any
+
+import msgspec
+
+from controlplane.model.configuration import Changes, Configuration
+from controlplane.xds.checkpoint import Checkpoint
+
+_SECTIONS = ("listeners", "hosts", "backends", "endpoints")
+_ENTRIES_PER_SLICE = 200
+_SHORTEST_PAUSE_SECONDS = 0.5
+_PAUSE_PER_WORK = 100
+"""Holds the copy to one percent of a core, however much changes."""
+
+
+class Keepsake:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        self._stale = set(_SECTIONS)
+        self._configuration: Configuration | None = None
+        self._wake = asyncio.Event()
+
+    def update(self, changes: Changes, configuration: Configuration | None) -> None:
+        self._configuration = configuration
+        self._stale.update(section for section in _SECTIONS if getattr(changes, section))
+        if self._stale:
+            self._wake.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._wake.wait()
+            self._wake.clear()
+            stale, self._stale = self._stale, set()
+            work = 0.0
+            for section in stale:
+                work += await self._save(section)
+            await asyncio.sleep(max(_SHORTEST_PAUSE_SECONDS, _PAUSE_PER_WORK * work))
+
+    async def _save(self, section: str) -> float:
+        """Returns the seconds of work."""
+        entries = iter(dict(getattr(self._configuration, section)).items())
+        encoder, packer, parts, work = msgspec.json.Encoder(), zlib.compressobj(1), [], 0.0
+        while batch := list(itertools.islice(entries, _ENTRIES_PER_SLICE)):
+            started = time.thread_time()
+            parts.append(packer.compress(encoder.encode_lines(batch)))
+            work += time.thread_time() - started
+            await asyncio.sleep(0)
+        self._checkpoint.attach(f"model/{section}", b"".join([*parts, packer.flush()]))
+        return work
+
+    def recall(self) -> Configuration | None:
+        """Slow: call it in a thread."""
+        sections: dict[str, Any] = {}
+        for section in _SECTIONS:
+            if (packed := self._checkpoint.attachment(f"model/{section}")) is None:
+                return None
+            entry_types = typing.get_args(_field_types(Configuration)[section])
+            try:
+                entries = map(msgspec.json.decode, zlib.decompress(packed).splitlines())
+                sections[section] = dict(tuple(map(_revived, entry_types, entry)) for entry in entries)
+            except (zlib.error, LookupError, TypeError, ValueError):
+                return None
+        return Configuration(fleets={}, tls_material={}, statuses={}, **sections)
+
+
+_field_types = functools.cache(typing.get_type_hints)
+
+
+def _revived(kind: Any, value: Any) -> Any:
+    """msgspec cannot do this itself, since a template is a union of text and a textual enum."""
+    if value is None:
+        return None
+    arguments = typing.get_args(kind)
+    if isinstance(kind, types.UnionType):
+        tag = value.get("type") if isinstance(value, dict) else None
+        tagged = (each for each in arguments if getattr(each, "__name__", None) == tag)
+        return _revived(next(tagged, arguments[0]), value)
+    if typing.get_origin(kind) is tuple:
+        return tuple(map(_revived, itertools.repeat(arguments[0]) if ... in arguments else arguments, value))
+    if not isinstance(kind, type):
+        return value
+    if issubclass(kind, msgspec.Struct):
+        fields = _field_types(kind)
+        return kind(**{name: _revived(fields[name], value[name]) for name in kind.__struct_fields__})
+    if issubclass(kind, tuple):
+        return kind(*map(_revived, _field_types(kind).values(), value))
+    return kind(value) if issubclass(kind, enum.Enum) else value

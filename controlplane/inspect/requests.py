@@ -1,0 +1,179 @@
+"""A request as the proxy sees it when it picks a route, and the model's matches tried against it."""
+
+import functools
+import ipaddress
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import re2
+
+from controlplane.errors import UserError
+from controlplane.model.routes import Match, PathKind, PathMatch, ValueMatch
+
+_TOKEN = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+DEFAULT_PORTS = {"http": 80, "https": 443}
+_LEFT_AS_TYPED = "".join(map(chr, range(0x21, 0x7F)))
+_ESCAPED_IN_PATHS = re.compile(r'["<>`{}^|]')
+_LONGEST_URL = 96 * 1024
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    scheme: str
+    server_name: str
+    """For SNI. Empty when the URL has an address."""
+    port: int
+    path: str
+    query: str | None
+    headers: dict[str, str]
+    """By lower-case name, repeats joined, with `:authority` and `:path`."""
+
+    @property
+    def authority(self) -> str:
+        return self.headers[":authority"]
+
+    @property
+    def host(self) -> str:
+        return without_port(self.authority).lower()
+
+
+def without_port(authority: str) -> str:
+    return re.sub(r":\d*$", "", authority)
+
+
+def parse_request(url: str, method: str = "GET", header_lines: Iterable[str] = ()) -> Request:
+    """As with curl, the URL says where to connect, and a Host header which host to ask for."""
+    if len(url) > _LONGEST_URL:
+        raise UserError("the URL is longer than the 96 KiB that a proxy accepts")
+    try:
+        parts = urlsplit(url if re.match(r"[A-Za-z][\w+.-]*://", url) else f"http://{url}")
+        port, hostname = parts.port, (parts.hostname or "").encode("idna").decode()
+    except ValueError as error:
+        raise UserError(f"{url!r} is not a valid URL: {error}") from None
+    if parts.scheme not in DEFAULT_PORTS or not re.fullmatch(r"[\w.:-]+", hostname):
+        raise UserError(f"{url!r} is not an HTTP or HTTPS URL with a host, such as http://shop.example/cart")
+    if not _TOKEN.fullmatch(method):
+        raise UserError(f"{method!r} is not an HTTP method")
+    headers = _parsed_headers(header_lines)
+    written = parts.netloc.rpartition("@")[2]
+    if not written.isascii():
+        written = f"{hostname}:{port}" if port else hostname
+    elif port == DEFAULT_PORTS[parts.scheme]:
+        written = without_port(written)
+    path = normalized_path(_as_sent(parts.path) or "/")
+    query = _as_sent(parts.query) if "?" in url.partition("#")[0] else None
+    headers[":authority"] = re.sub(r"\.(?=(:\d*)?$)", "", headers.pop("host", written))
+    headers[":path"] = path if query is None else f"{path}?{query}"
+    headers["x-forwarded-proto"] = parts.scheme
+    server_name = "" if _is_address(hostname) else hostname.removesuffix(".")
+    port = DEFAULT_PORTS[parts.scheme] if port is None else port
+    return Request(method.upper(), parts.scheme, server_name, port, path, query, headers)
+
+
+def normalized_path(path: str) -> str:
+    """Envoy's normalize_path, and then its merge_slashes."""
+    path = _ESCAPED_IN_PATHS.sub(lambda found: f"%{ord(found[0]):02X}", path.replace("\\", "/"))
+    kept: list[str] = []
+    segments = path.split("/")[1:]
+    for position, segment in enumerate(segments, 1):
+        dots = re.sub("%2[eE]", ".", segment)
+        if dots not in (".", ".."):
+            kept.append(segment)
+            continue
+        if dots == ".." and kept:
+            kept.pop()
+        if position == len(segments):
+            kept.append("")
+    return re.sub("/+", "/", "/" + "/".join(kept))
+
+
+def mismatches(match: Match, request: Request) -> list[str]:
+    """Why the match does not take the request. Empty if it does."""
+    reasons = []
+    if not path_matches(match.path, request.path):
+        reasons.append(_path_mismatch(match.path, request.path))
+    if match.method and match.method != request.method:
+        reasons.append(f"the method is {request.method}, not {match.method}")
+    for header in match.headers:
+        reasons += _value_mismatch("header", header, request.headers.get(header.name))
+    for parameter in match.query:
+        reasons += _value_mismatch("query parameter", parameter, _first_parameter(request, parameter.name))
+    return reasons
+
+
+def path_matches(match: PathMatch, path: str) -> bool:
+    match match.kind:
+        case PathKind.EXACT:
+            return path == match.value
+        case PathKind.PREFIX:
+            return match.value in ("/", path) or path.startswith(match.value + "/")
+        case PathKind.STRING_PREFIX:
+            return path.startswith(match.value)
+        case PathKind.REGEX:
+            return compiled(match.value).fullmatch(path) is not None
+
+
+@functools.lru_cache(maxsize=128)
+def compiled(pattern: str) -> Any:
+    return re2.compile(pattern)
+
+
+def _path_mismatch(match: PathMatch, path: str) -> str:
+    if match.kind is PathKind.REGEX:
+        partly = compiled(match.value).search(path) is not None
+        return (
+            "the expression must match the whole path" if partly else "the path does not match the expression"
+        )
+    if path_matches(PathMatch(match.kind, match.value.lower()), path.lower()):
+        return "the path differs in case"
+    if match.kind is PathKind.EXACT:
+        return (
+            "a trailing slash differs" if path.rstrip("/") == match.value.rstrip("/") else "the path differs"
+        )
+    if path.startswith(match.value):
+        return f"a prefix matches whole segments, and the path only starts like {match.value}"
+    return f"the path is not under {match.value}"
+
+
+def _value_mismatch(what: str, match: ValueMatch, given: str | None) -> list[str]:
+    if given is None:
+        return [f"the {what} {match.name} is missing"]
+    if compiled(match.value).fullmatch(given) if match.regex else given == match.value:
+        return []
+    return [f"the {what} {match.name} is {given!r}, which does not match"]
+
+
+def _first_parameter(request: Request, name: str) -> str | None:
+    """Envoy compares names and values as they were sent, without decoding them."""
+    for parameter in (request.query or "").split("&"):
+        key, _, value = parameter.partition("=")
+        if key == name:
+            return value
+    return None
+
+
+def _parsed_headers(lines: Iterable[str]) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for line in lines:
+        name, colon, value = line.partition(":")
+        if not colon or not _TOKEN.fullmatch(name) or re.search(r"[\x00\r\n\ud800-\udfff]", value):
+            raise UserError(f"a header must read NAME: VALUE, not {line!r}")
+        name, value = name.lower(), value.strip(" \t")
+        headers[name] = f"{headers[name]},{value}" if name in headers else value
+    return headers
+
+
+def _as_sent(text: str) -> str:
+    return quote(text, safe=_LEFT_AS_TYPED, errors="surrogateescape")
+
+
+def _is_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,122 @@
+"""Findings and explanations as lines for a terminal. It takes JSON's shapes, so a client needs no model."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any, TextIO
+
+Json = dict[str, Any]
+
+_CODES = {"bold": "1", "dim": "2", "red": "1;31", "green": "1;32", "yellow": "1;33", "cyan": "36"}
+_EFFECT_COLOURS = {"unreadable": "red", "rejected": "red", "closed": "red", "ignored": "yellow"}
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_MOST_ENDPOINTS = 6
+
+
+class Terminal:
+    """Colour only on a terminal. What users wrote stays on its line, and cannot send control codes."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._coloured = (
+            stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        )
+
+    def line(self, *parts: str | tuple[str, str]) -> None:
+        """A part is text, or a colour and text."""
+        text = "".join(
+            self._painted(*part) if isinstance(part, tuple) else self._painted("", part) for part in parts
+        )
+        encoding = self._stream.encoding or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=self._stream, flush=True)
+
+    def field(self, name: str, *parts: str | tuple[str, str]) -> None:
+        self.line(("dim", f"  {name:<11}"), *parts)
+
+    def _painted(self, colour: str, text: str) -> str:
+        text = _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+        return f"\x1b[{_CODES[colour]}m{text}\x1b[0m" if colour and self._coloured else text
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def tally(findings: Iterable[Json]) -> str:
+    return ", ".join(f"{count} {effect}" for effect, count in Counter(f["effect"] for f in findings).items())
+
+
+def print_finding(terminal: Terminal, finding: Json, indent: str = "") -> None:
+    place = "".join(f"{part}:" for part in (finding["file"], finding["line"]) if part)
+    terminal.line(
+        indent,
+        ("bold", f"{place} " if place else ""),
+        (_EFFECT_COLOURS.get(finding["effect"], "cyan"), f"{finding['effect']}: "),
+        f"{finding['object']}: " if finding["object"] else "",
+        finding["cause"],
+    )
+    if finding["remedy"]:
+        terminal.line(f"{indent}    ", ("dim", finding["remedy"]))
+
+
+def print_explanation(terminal: Terminal, explanation: Json) -> None:
+    terminal.line(("bold", f"{explanation['method']} {explanation['url']}"))
+    for answer in explanation["answers"]:
+        _print_answer(terminal, answer)
+    if explanation["notes"]:
+        terminal.line()
+    for note in explanation["notes"]:
+        terminal.line(note)
+    if explanation["findings"]:
+        terminal.line()
+        terminal.line(("bold", "Findings that may bear on it"))
+    for finding in explanation["findings"]:
+        print_finding(terminal, finding, "  ")
+
+
+def _print_answer(terminal: Terminal, answer: Json) -> None:
+    served = (answer["rule"] or answer["stream_backends"]) and (answer["status"] or 0) < 400
+    terminal.line()
+    terminal.field("Result", ("green" if served else "red", answer["verdict"]))
+    name = f"{answer['listener']}, " if answer["listener"] else ""
+    terminal.field("Listener", f"{name}port {answer['port']} of {answer['fleet']}")
+    if answer["host"]:
+        terminal.field("Host", answer["host"])
+    for backend in answer["stream_backends"]:
+        terminal.field("Backend", _backend(backend))
+    if rule := answer["rule"]:
+        terminal.field("Rule", _rule_name(rule))
+        terminal.field("Match", rule["match"])
+        for outcome in rule["outcomes"]:
+            if len(rule["outcomes"]) > 1:
+                terminal.field(f"{outcome['percent']:g}%", ("bold", outcome["summary"]))
+            for label, text in _details(outcome):
+                terminal.field(label, text)
+    if answer["near_misses"]:
+        terminal.line()
+    for miss in answer["near_misses"]:
+        terminal.field("Near miss", _rule_name(miss["rule"]))
+        terminal.field("", miss["rule"]["match"], ": ", ("yellow", "; ".join(miss["reasons"])))
+
+
+def _details(outcome: Json) -> Iterator[tuple[str, str]]:
+    yield from (("Guard", guard) for guard in outcome["guards"])
+    yield from (("Filter", each) for each in outcome["filters"])
+    if outcome["target"]:
+        yield "Sent as" if outcome["backend"] else "Location", outcome["target"]
+    if outcome["backend"]:
+        yield "Backend", _backend(outcome["backend"])
+
+
+def _rule_name(rule: Json) -> str:
+    name = f" ({rule['rule_name']})" if rule["rule_name"] else ""
+    place = f", at {rule['location']}" if rule["location"] else ""
+    return f"{rule['object']} rules[{rule['rule']}]{name}{place}"
+
+
+def _backend(backend: Json) -> str:
+    endpoints = backend["endpoints"]
+    shown = ", ".join(endpoints[:_MOST_ENDPOINTS]) + (", ..." if len(endpoints) > _MOST_ENDPOINTS else "")
+    ready = f"{counted(len(endpoints), 'ready endpoint')}{': ' if shown else ''}{shown}"
+    return f"{backend['service']} port {backend['port']} ({backend['protocol']}), {ready}"

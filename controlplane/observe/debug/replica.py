@@ -1,0 +1,86 @@
+"""The parts of a running replica that /debug/ reads."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from controlplane.files.source import FileSource
+from controlplane.inspect.keepsake import Keepsake
+from controlplane.inspect.state import State
+from controlplane.model.configuration import Configuration
+from controlplane.objects.kinds import KINDS
+from controlplane.objects.meta import Key, KubeObject
+from controlplane.objects.source import Source
+from controlplane.objects.store import Store
+from controlplane.pipeline import Pipeline
+from controlplane.status.election import Election, Unopposed
+from controlplane.xds.cache import SnapshotCache
+from controlplane.xds.checkpoint import Checkpoint
+from controlplane.xds.server import AdsServer
+
+_FROM_CHECKPOINT = (
+    "This replica has not synced since it started, so this is from its checkpoint: "
+    "it may lack the last seconds of changes, and has no findings."
+)
+
+
+@dataclass
+class Replica:
+    identity: str
+    store: Store
+    source: Source
+    pipeline: Pipeline
+    cache: SnapshotCache
+    checkpoint: Checkpoint
+    keepsake: Keepsake
+    ads: AdsServer
+    election: Callable[[], Election | Unopposed | None]
+    why_unready: Callable[[], str | None]
+    amend: Callable[[State], State] = lambda state: state
+    """Where `holdfast dev` adds what only it knows."""
+    passes: int = 0
+
+    def __post_init__(self) -> None:
+        self.pipeline.subscribe(self._count_pass)
+        if isinstance(self.source, FileSource):
+            self.source.subscribe(lambda: self._count_pass(None))
+
+    def _count_pass(self, _: object) -> None:
+        self.passes += 1
+
+    def status(self) -> dict[str, Any]:
+        health, election, unready = self.source.health(), self.election(), self.why_unready()
+        return {
+            "identity": self.identity,
+            "ready": unready is None,
+            "unready_reason": unready,
+            "serving": "live" if self.cache.live else "checkpoint" if self.cache.ready else "nothing",
+            "revision": self.passes,
+            "source": {
+                "type": "files" if isinstance(self.source, FileSource) else "cluster",
+                "reachable": health.reachable,
+                "errors": health.errors,
+                "watches": health.kinds,
+            },
+            "leader": election and {"leading": election.leading, "holder": election.holder},
+            "checkpoint": self.checkpoint.view(),
+            "fleets": sorted(self.cache.fleets()),
+            "proxies": self.ads.proxies(),
+            "rejections": self.ads.rejections(),
+        }
+
+    async def state(self) -> State | None:
+        """A copy that later passes leave alone. None before the first, unless the checkpoint has a model."""
+        if (live := self.pipeline.configuration) is None:
+            recalled = await asyncio.to_thread(self.keepsake.recall)
+            return State(recalled, caveat=_FROM_CHECKPOINT) if recalled else None
+        configuration = Configuration(**{name: dict(entries) for name, entries in vars(live).items()})
+        objects: dict[Key, KubeObject] = {}
+        for kind in KINDS:
+            objects.update(self.store.of_kind(kind))
+        if isinstance(self.source, FileSource):
+            catalog = self.source.catalog
+            return self.amend(State(configuration, objects, catalog.problems(), catalog.locate))
+        cut_off = "The API server cannot be followed at present, so this is the last known state."
+        return State(configuration, objects, caveat=cut_off if self.source.cut_off else "")
