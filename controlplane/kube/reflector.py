@@ -103,6 +103,7 @@ class Reflector:
         """List again now. A list under way is left to finish first, or a shaky server would starve it."""
         self._distrusted_at = time.monotonic()
         self._watching = False
+        self._backoff.reset()
         self._rendezvous.expect(self.kind.name)
         if self._interruptible and not self._interruptible.expired():
             self._interruptible.reschedule(0)
@@ -164,10 +165,10 @@ class Reflector:
             now = time.monotonic()
             async with self._until_distrusted():
                 await asyncio.sleep(_POLL_PERIOD - now % _POLL_PERIOD)
-            asked_at = time.monotonic() - _POLL_PERIOD / 4
-            if await self._client.discovery.served_version(self.kind, asked_at):
-                return
-            self._current_at = max(self._current_at, asked_at)
+                asked_at = time.monotonic() - _POLL_PERIOD / 4
+                if await self._client.discovery.served_version(self.kind, asked_at):
+                    return
+                self._current_at = max(self._current_at, asked_at)
 
     async def _commit(self, listing: Listing) -> None:
         name = self.kind.name

@@ -227,7 +227,10 @@ def test_watches_abandoned_to_a_silent_peer_leave_no_sockets(lab, cluster):
     watching = sockets_to(relay.port)
     assert len(watching) >= len(KINDS) - 1
 
+    with relay.silence():
+        eventually(lambda: follower.source.cut_off)
+    eventually(lambda: not watching & sockets_to(relay.port) and not follower.source.cut_off)
+
     relay.silence()
-    eventually(lambda: not watching & sockets_to(relay.port), 20)
     follower.close()
     assert not sockets_to(relay.port)
