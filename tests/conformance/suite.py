@@ -11,9 +11,7 @@ from pathlib import Path
 from tests.lab.programs import cached, fetch, program
 
 MODULE = Path(__file__).parent
-PROFILE_CORES = [
-    {"Gateway", "ReferenceGrant", f"{protocol}Route"} for protocol in ("HTTP", "GRPC", "TLS", "TCP", "UDP")
-]
+CORE_FEATURES = {"Gateway", "ReferenceGrant", "HTTPRoute", "GRPCRoute", "TLSRoute", "TCPRoute", "UDPRoute"}
 _RESULT = re.compile(r"^\s*--- (PASS|FAIL|SKIP): TestConformance/(\w+) \(", re.MULTILINE)
 _START = re.compile(r"^=== (?:RUN|CONT) +TestConformance/(\w+)$")
 
@@ -28,7 +26,7 @@ class Suite:
         listing = subprocess.run([self._binary, "-test.run=TestList"], capture_output=True, check=True)
         needs = json.loads(listing.stdout.splitlines()[0])
         self.tests = sorted(name for name, features in needs.items() if "Mesh" not in features)
-        self.core = [name for name in self.tests if any(set(needs[name]) <= core for core in PROFILE_CORES)]
+        self.core = [name for name in self.tests if set(needs[name]) <= CORE_FEATURES]
 
     def run(self, names: Sequence[str], kubeconfig: Path, flags: Sequence[str], log: Path) -> int:
         """Returns the suite's exit code. Features come from the GatewayClass's own status."""
