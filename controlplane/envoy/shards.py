@@ -11,6 +11,7 @@ These bytes are in listeners, and scopes tie them to tables: a change drains con
 scope keys, because a draining listener would go on choosing tables by the old hash.
 """
 
+import dataclasses
 import re
 import string
 from typing import Any
@@ -20,6 +21,7 @@ from envoy_data_plane.envoy.config.core import v3 as core
 from envoy_data_plane.envoy.config.route import v3 as routes
 from envoy_data_plane.envoy.extensions.filters.network.http_connection_manager import v3 as manager
 from envoy_data_plane.envoy.extensions.http.early_header_mutation.header_mutation import v3 as early
+from envoy_data_plane.xds.core import v3 as xds_core
 
 from controlplane.envoy.common import FROM_ADS, extension
 
@@ -75,6 +77,9 @@ def scoped_route_source(port: int) -> dict[str, Any]:
             name=TABLE_HEADER, index=0
         )
     )
+    # Listeners with equal sources share one subscription, and only the first of them waits for its tables.
+    # Envoy does not otherwise read this field.
+    own_source = dataclasses.replace(FROM_ADS, authorities=[xds_core.Authority(name=f"port-{port}")])
     return {
         "early_header_mutation_extensions": [
             extension("envoy.http.early_header_mutation.header_mutation", set_header)
@@ -83,6 +88,6 @@ def scoped_route_source(port: int) -> dict[str, Any]:
             name="hosts",
             scope_key_builder=manager.ScopedRoutesScopeKeyBuilder(fragments=[from_header]),
             rds_config_source=FROM_ADS,
-            scoped_rds=manager.ScopedRds(scoped_rds_config_source=FROM_ADS),
+            scoped_rds=manager.ScopedRds(scoped_rds_config_source=own_source),
         ),
     }
