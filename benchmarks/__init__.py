@@ -1,0 +1,1 @@
+"""Measurements on real etcd, kube-apiserver and Envoy. See docs/performance.md."""

@@ -1,0 +1,154 @@
+"""One cluster that grows from size to size, with the replica and the proxy that serve it."""
+
+import contextlib
+import functools
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from benchmarks import workload
+from benchmarks.measure import Probe, pause, repeating, wait_idle
+from benchmarks.workload import BACKEND_PORT, NAMESPACE, Shape
+from controlplane.envoy.bootstrap import bootstrap, http_chain
+from tests.lab import Cluster, Envoy, Lab, Replica, eventually, manifests
+
+T = TypeVar("T")
+
+PARALLEL_WRITES = 16
+ENDPOINT_CHANGES_PER_SECOND = 100
+
+
+def in_parallel(action: Callable[[T], object], items: Iterable[T]) -> None:
+    with ThreadPoolExecutor(PARALLEL_WRITES) as pool:
+        list(pool.map(action, items))
+
+
+def start_backend(lab: Lab) -> Envoy:
+    """Answers 200 on every address of the lab."""
+    routes = [{"match": {"prefix": "/"}, "direct_response": {"status": 200}}]
+    listener = {
+        "address": {"socket_address": {"address": "0.0.0.0", "port_value": BACKEND_PORT}},
+        "filter_chains": [http_chain("backend", routes)],
+    }
+    return lab.envoy(bootstrap={"static_resources": {"listeners": [listener]}}, isolated=False)
+
+
+def start_proxy(lab: Lab, shape: Shape, xds_address: str) -> Envoy:
+    proxy = lab.envoy(bootstrap=bootstrap(shape.fleet, xds_address), wait=False)
+    proxy.wait_ready(300)
+    return proxy
+
+
+class Bench:
+    def __init__(self, lab: Lab) -> None:
+        self.lab = lab
+        self.shape = Shape.HOSTS
+        self.size = 0
+        self._services = 0
+        self._running: tuple[Replica, Envoy] | None = None
+        self._unused = itertools.count(10_000)
+        self._changes = itertools.count(1)
+
+    @functools.cached_property
+    def cluster(self) -> Cluster:
+        cluster = self.lab.cluster()
+        cluster.timeout = 300
+        cluster.namespace(NAMESPACE)
+        return cluster
+
+    def fill(self, shape: Shape, size: int) -> None:
+        """Makes the cluster hold that many routes. Services are kept from one shape to the next."""
+        if (shape, size) == (self.shape, self.size):
+            return
+        self.stop()
+        if shape is not self.shape or size < self.size:
+            for kind in ("HTTPRoute", "Ingress", "Secret", "Gateway"):
+                self.cluster.delete_all(kind, NAMESPACE)
+            self.shape, self.size = shape, 0
+        self.cluster.apply(shape.parents())
+        backends = (item for number in range(self._services, size) for item in workload.backend(number))
+        routes = (item for number in range(self.size, size) for item in shape.route(number))
+        in_parallel(self.cluster.create, itertools.chain(backends, routes))
+        self.size, self._services = size, max(size, self._services)
+
+    def start_replica(self, **options: Any) -> Replica:
+        return self.lab.replica(self.cluster, lease=None, wait=False, **options)
+
+    def serve(self, replica: Replica | None = None) -> tuple[Replica, Envoy]:
+        """The running replica and proxy, at rest."""
+        if self._running is None:
+            replica = replica or self.start_replica()
+            replica.wait_ready(300)
+            self.wait_for_status(replica)
+            self._running = replica, start_proxy(self.lab, self.shape, replica.xds_address)
+        wait_idle(*self._running, self.cluster.apiserver)
+        return self._running
+
+    def stop(self) -> None:
+        if self._running:
+            replica, proxy = self._running
+            proxy.kill()
+            replica.terminate()
+            self._running = None
+
+    def wait_for_status(self, replica: Replica) -> None:
+        def written() -> bool:
+            route = self.cluster.get(self.shape.kind, workload.route_name(self.size - 1), NAMESPACE) or {}
+            return manifests.is_current(route) or bool(route["status"].get("loadBalancer"))
+
+        eventually(lambda: replica.leading and written(), 600)
+        while replica.metric("holdfast_status_pending"):
+            time.sleep(0.2)
+
+    def set_status(self, status: object) -> None:
+        def write(number: int) -> None:
+            name = workload.route_name(number)
+            self.cluster.patch(self.shape.kind, name, NAMESPACE, {"status": status}, "status")
+
+        in_parallel(write, range(self.size))
+
+    def unused_number(self) -> int:
+        return next(self._unused)
+
+    def add_route(self, number: int | None = None) -> int:
+        """Creates an EndpointSlice, a Service and a route, one after another, and returns their number."""
+        number = number or self.unused_number()
+        for item in self.shape.addition(number):
+            self.cluster.create(item)
+        return number
+
+    def add_backend(self) -> int:
+        number = self.unused_number()
+        for item in workload.backend(number):
+            self.cluster.create(item)
+        return number
+
+    def remove(self, number: int) -> None:
+        for item in reversed(self.shape.addition(number)):
+            self.cluster.delete(item["kind"], item["metadata"]["name"], NAMESPACE)
+
+    def time_new_routes(self, probe: Probe, samples: int, seconds: float, rest: float = 0.04) -> list[float]:
+        """Milliseconds from the API's reply to the first 200. Each route is removed, to keep the size."""
+        times: list[float] = []
+        deadline = time.monotonic() + seconds
+        while len(times) < samples and (time.monotonic() < deadline or len(times) < 5):
+            number = self.add_route()
+            times.append(probe.wait_for(self.shape.target(number)))
+            pause(rest / 2)
+            self.remove(number)
+            probe.wait_for(self.shape.target(number), 404)
+            pause(rest)
+        return times
+
+    def change_endpoint(self) -> None:
+        change = next(self._changes)
+        moved = {"addresses": [workload.address(self.size + change)], "conditions": {"ready": True}}
+        name = workload.service_name(change % self.size)
+        self.cluster.patch("EndpointSlice", name, NAMESPACE, {"endpoints": [moved]})
+
+    @contextlib.contextmanager
+    def endpoint_churn(self) -> Iterator[list[float]]:
+        with repeating(self.change_endpoint, 1 / ENDPOINT_CHANGES_PER_SECOND, threads=4) as changes:
+            yield changes
