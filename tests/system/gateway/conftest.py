@@ -16,7 +16,7 @@ class Edge:
         self.namespace = cluster.namespace()
         self.apply(
             m.gateway_class(),
-            self.secret("wildcard", "*.example"),
+            self.secret("wildcard", "*.shop.test"),
             m.gateway("gw", self.namespace, listeners),
         )
         self.replica = lab.replica(cluster, namespace=self.namespace)
@@ -36,7 +36,7 @@ class Edge:
     def route(self, *rules, host=None):
         """Applies a route under a host of its own, and returns that once Envoy serves it."""
         name = f"route-{next(_numbers)}"
-        host = host or f"{name}.example"
+        host = host or f"{name}.shop.test"
         applied = {"matches": [{"path": {"type": "Exact", "value": f"/{name}"}}], "filters": [redirect()]}
         self.apply(m.http_route(name, self.namespace, hostnames=[host], rules=[*rules, applied]))
         probe = host.replace("*", "probe")

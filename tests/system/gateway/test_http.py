@@ -20,9 +20,9 @@ def matching(service, **match):
     return m.rule(service, matches=[match])
 
 
-def with_filter(kind, path="/", **settings):
+def with_filter(kind, prefix="/", **settings):
     field = {"URLRewrite": "urlRewrite"}.get(kind, kind[0].lower() + kind[1:])
-    rule = m.rule("one", path, filters=[{"type": kind, field: settings}])
+    rule = m.rule("one", prefix, filters=[{"type": kind, field: settings}])
     if kind == "RequestRedirect":
         del rule["backendRefs"]
     return rule
@@ -50,11 +50,11 @@ def test_every_match_type_picks_its_rule(edge):
 
 
 def test_an_exact_host_falls_back_to_the_wildcards_that_cover_it(edge):
-    edge.route(m.rule("two", "/shared"), m.rule("two", "/own/deeper"), host="*.family.example")
-    host = edge.route(m.rule("one", "/own"), host="a.b.family.example")
+    edge.route(m.rule("two", "/shared"), m.rule("two", "/own/deeper"), host="*.family.shop.test")
+    host = edge.route(m.rule("one", "/own"), host="a.b.family.shop.test")
     answers = [edge.envoy.get(path, host=host) for path in ("/own/deeper", "/shared", "/neither")]
     assert [(each.status, each.backend) for each in answers] == [(200, "one"), (200, "two"), (404, None)]
-    assert edge.envoy.get("/shared", host="family.example").status == 404
+    assert edge.envoy.get("/shared", host="family.shop.test").status == 404
 
 
 def test_host_matches_in_any_case_and_with_a_port_and_reaches_the_backend_as_sent(edge):
@@ -109,7 +109,7 @@ def test_a_bad_regex_fails_its_rule_alone_even_on_a_new_proxy(edge):
     host = edge.route(*(matching("one", path=path) for path in (too_large, unparsable, large)), m.rule("two"))
     fresh = edge.lab.envoy(edge.replica, gateway=f"{edge.namespace}/gw")
     assert [fresh.get(path, host=host).backend for path in ("/" + "a" * 300, "/x")] == ["one", "two"]
-    route = host.removesuffix(".example")
+    route = host.removesuffix(".shop.test")
     message = eventually(lambda: m.condition(edge.read("HTTPRoute", route), "PartiallyInvalid"))["message"]
     assert message.startswith("Dropped Rule spec.rules[0]") and "spec.rules[1]" in message
     fresh.kill()
@@ -143,7 +143,7 @@ def test_a_replacement_path_stays_a_path(edge):
 
 def test_a_redirect_has_the_port_of_its_scheme_or_else_of_the_listener(edge):
     rules = with_filter("RequestRedirect", "/secure", scheme="https"), with_filter("RequestRedirect", "/same")
-    exact, wildcard = edge.route(*rules), edge.route(*rules, host="*.redirect.example").replace("*", "a")
+    exact, wildcard = edge.route(*rules), edge.route(*rules, host="*.redirect.shop.test").replace("*", "a")
 
     def location(path, host, port):
         return edge.envoy.get(path, host=host, port=port).headers["location"]

@@ -12,12 +12,12 @@ from tests.lab import manifests as m
 
 @pytest.fixture(scope="module")
 def edge(open_edge):
-    named = (m.listener(hostname=f"{name}.example", secret=name, name=name) for name in ("own", "bad"))
-    opened = open_edge(m.listener(), m.listener(hostname="*.example", secret="wildcard"), *named)
-    opened.apply(opened.secret("own", "own.example"))
+    named = (m.listener(hostname=f"{name}.shop.test", secret=name, name=name) for name in ("own", "bad"))
+    opened = open_edge(m.listener(), m.listener(hostname="*.shop.test", secret="wildcard"), *named)
+    opened.apply(opened.secret("own", "own.shop.test"))
     opened.backend("web")
-    opened.route(m.rule("web"), host="*.example")
-    eventually(lambda: names_in(opened.envoy.get(host="own.example", tls=True)) == "own.example")
+    opened.route(m.rule("web"), host="*.shop.test")
+    eventually(lambda: names_in(opened.envoy.get(host="own.shop.test", tls=True)) == "own.shop.test")
     return opened
 
 
@@ -30,11 +30,11 @@ def test_sni_picks_the_certificate_and_a_host_of_another_listener_is_misdirected
         response = edge.envoy.get(host=host, sni=sni, tls=True, ca=edge.ca)
         return names_in(response), response.status
 
-    assert answer("own.example", "own.example") == ("own.example", 200)
-    assert answer("a.example", "b.example") == ("*.example", 200)
-    assert answer("own.example", "b.example") == ("*.example", 421)
-    assert answer("a.example", "own.example") == ("own.example", 421)
-    assert answer("a.test", "own.example") == ("own.example", 404)
+    assert answer("own.shop.test", "own.shop.test") == ("own.shop.test", 200)
+    assert answer("a.shop.test", "b.shop.test") == ("*.shop.test", 200)
+    assert answer("own.shop.test", "b.shop.test") == ("*.shop.test", 421)
+    assert answer("a.shop.test", "own.shop.test") == ("own.shop.test", 421)
+    assert answer("a.test", "own.shop.test") == ("own.shop.test", 404)
 
 
 def test_tls_below_1_2_is_refused(edge):
@@ -47,15 +47,15 @@ def test_tls_below_1_2_is_refused(edge):
         socket.create_connection((edge.envoy.address, 443), 10) as connection,
         pytest.raises(ssl.SSLError, match="ALERT_PROTOCOL_VERSION"),
     ):
-        context.wrap_socket(connection, server_hostname="own.example")
+        context.wrap_socket(connection, server_hostname="own.shop.test")
 
 
 def test_a_rotated_certificate_is_served_and_open_connections_stay(edge):
-    connection = Connection(edge.envoy.address, 443, host="own.example", tls=True, ca=edge.ca)
+    connection = Connection(edge.envoy.address, 443, host="own.shop.test", tls=True, ca=edge.ca)
     before = connection.request().certificate
     modified = edge.envoy.stat("listener_manager.listener_modified")
-    edge.apply(edge.secret("own", "own.example"))
-    eventually(lambda: edge.envoy.get(host="own.example", tls=True, ca=edge.ca).certificate != before)
+    edge.apply(edge.secret("own", "own.shop.test"))
+    eventually(lambda: edge.envoy.get(host="own.shop.test", tls=True, ca=edge.ca).certificate != before)
     assert connection.request().status == 200 and connection.open
     assert edge.envoy.stat("listener_manager.listener_modified") == modified
     connection.close()
@@ -63,7 +63,7 @@ def test_a_rotated_certificate_is_served_and_open_connections_stay(edge):
 
 @pytest.mark.parametrize("fault", ["wrong", "short", "damaged"])
 def test_a_bad_key_fails_its_listener_alone_even_on_a_new_proxy(edge, fault):
-    certificate = edge.ca.issue("bad.example", rsa_bits=1024 if fault == "short" else None)
+    certificate = edge.ca.issue("bad.shop.test", rsa_bits=1024 if fault == "short" else None)
     key = {
         "wrong": edge.ca.issue("x").key_pem,
         "short": certificate.key_pem,
@@ -83,7 +83,7 @@ def test_a_bad_key_fails_its_listener_alone_even_on_a_new_proxy(edge, fault):
     assert list(messages()) == ["bad"]
     fresh = edge.lab.envoy(edge.replica, gateway=f"{edge.namespace}/gw")
     statuses = [
-        fresh.get(host=f"{name}.example", tls=True, ca=edge.ca).status for name in ("own", "a", "bad")
+        fresh.get(host=f"{name}.shop.test", tls=True, ca=edge.ca).status for name in ("own", "a", "bad")
     ]
     assert statuses == [200, 200, 404]
     assert fresh.stat("update_rejected") == 0
