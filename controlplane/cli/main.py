@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from controlplane.cli import bootstrap, check, dev, explain, serve, status
+from controlplane.cli import bootstrap, check, dev, explain, identity, serve, status
 from controlplane.errors import UserError
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ app.command(epilog=check.EXAMPLES)(check.check)
 app.command(epilog=explain.EXAMPLES)(explain.explain)
 app.command(epilog=status.EXAMPLES)(status.status)
 app.command()(bootstrap.bootstrap)
+app.command()(identity.identity)
 
 
 def _print_version(asked: bool) -> None:
