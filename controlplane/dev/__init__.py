@@ -1,1 +1,5 @@
 """`holdfast dev`: the daemon, an Envoy for each fleet, and a commentary."""
+
+from pathlib import Path
+
+EXAMPLE = Path(__file__).with_name("quickstart.yaml")

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from controlplane.daemon import Daemon
+from controlplane.dev import EXAMPLE
 from controlplane.dev.echo import ECHO_LABEL, EchoBackends
 from controlplane.dev.envoys import Envoys
 from controlplane.dev.ports import LOOPBACK, Ports
@@ -24,8 +25,6 @@ from controlplane.objects.core import EndpointSlice
 from controlplane.objects.meta import Key
 from controlplane.objects.store import Store
 from controlplane.settings import ServeSettings
-
-EXAMPLE = Path(__file__).with_name("quickstart.yaml")
 
 _MOST_FINDINGS_AT_ONCE = 30
 _POLL_SECONDS = 0.05

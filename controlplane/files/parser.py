@@ -13,7 +13,7 @@ import yaml
 from controlplane.files import limits
 from controlplane.files.problems import FieldPath, Unreadable, quoted
 from controlplane.files.scalars import resolved, resolved_key
-from controlplane.files.syntax import explained, template_error
+from controlplane.files.syntax import explained, template_error, too_deep
 
 Outline = tuple[str | int, ...]
 """For each field in order: its depth, its key or index, and its line counted from the object's first."""
@@ -218,7 +218,7 @@ class _Parser:
         if depth > self._deepest:
             self._deepest = depth
         if depth >= limits.DEPTH:
-            raise self._error(event, "TooLarge", f"nested deeper than the limit of {limits.DEPTH} levels")
+            raise too_deep(self._first_line + event.start_mark.line)
 
     def _check_tag(self, event: Any) -> None:
         if event.tag != "!" and not event.tag.startswith(_STANDARD_TAG):

@@ -4,6 +4,7 @@ import re
 
 import yaml
 
+from controlplane.files import limits
 from controlplane.files.problems import Unreadable
 
 _TEMPLATE = re.compile(rb"^[^#\n]*(\{\{|\{%)", re.MULTILINE)
@@ -26,6 +27,10 @@ def template_error(line: int) -> Unreadable:
     )
 
 
+def too_deep(line: int) -> Unreadable:
+    return Unreadable(line, "TooLarge", f"nested deeper than the limit of {limits.DEPTH} levels")
+
+
 def explained(error: yaml.YAMLError, document: bytes, first_line: int) -> Unreadable:
     def line_at(offset: int) -> int:
         return first_line + document.count(b"\n", 0, offset)
@@ -46,6 +51,9 @@ def explained(error: yaml.YAMLError, document: bytes, first_line: int) -> Unread
     if "simple key" in (error.context or ""):
         # The parser gives up on a key only when it sees the next line.
         index = begun
+    if "nesting depth" in (error.problem or ""):
+        # libyaml looks ahead, so its own limit can come before ours.
+        return too_deep(first_line + index)
     for suspect in range(index, max(index - 2, -1), -1):
         if _TEMPLATE.match(lines[suspect]):
             return template_error(first_line + suspect)
