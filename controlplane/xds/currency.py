@@ -86,7 +86,7 @@ class HandOver:
             return False
         tries, _ = self._tries.get((stream.fleet.id, stream.node), (0, now))
         stay = min(_LONGEST_STAY, _FIRST_STAY * 1.5 ** min(max(0, tries - _QUICK_TRIES), 20))
-        if not (stream.held or stream.in_sync):
+        if not (stream.held or stream.in_sync or stream.rejecting):
             # Let a starting proxy get all of one replica's snapshot.
             stay = max(stay, _SLOWEST_START)
         # The jitter keeps proxies from taking turns in step with a round-robin balancer.

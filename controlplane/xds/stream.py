@@ -21,10 +21,10 @@ from controlplane.xds.cache import SnapshotCache
 from controlplane.xds.clusters import SHORT_WAIT, ClusterLifetimes
 from controlplane.xds.fleet import Rejection
 from controlplane.xds.messages import Request, Response
+from controlplane.xds.planner import Planner
 from controlplane.xds.resource import Resource, ResourceKey, ResourceType
 from controlplane.xds.scrub import scrub
-from controlplane.xds.stand_ins import no_endpoints
-from controlplane.xds.subscription import FOREIGN, LACKING, WILDCARD_TYPES, Subscription, Verdict
+from controlplane.xds.subscription import LACKING, WILDCARD_TYPES, Subscription, Verdict
 
 log = structlog.get_logger()
 
@@ -51,6 +51,7 @@ class Stream:
         self._started = self._clock()
         self._subscriptions: dict[ResourceType, Subscription] = {}
         self._clusters = ClusterLifetimes(self.fleet, self._subscriptions)
+        self._planner = Planner(self.fleet, self._subscriptions, self._clusters)
         # Envoy carries nonces over from its previous stream.
         self._nonce_prefix = secrets.token_hex(4)
         self._responses = 0
@@ -60,9 +61,6 @@ class Stream:
         self._differs = False
         self._serves_nothing = False
         self._confirmed = False
-        self._avoids_rejected = True
-        self._awaited: set[str] = set()
-        self._awaited_since = 0.0
         self._held_answers: set[ResourceType] = set()
         self.fleet.watchers.add(self)
 
@@ -194,8 +192,8 @@ class Stream:
             self._wake()
         if self.held:
             return
-        if self._avoids_rejected and age >= SECOND_OPINION_DELAY:
-            self._avoids_rejected = False
+        if self._planner.avoids_rejected and age >= SECOND_OPINION_DELAY:
+            self._planner.avoids_rejected = False
             self.note(list(self.fleet.rejections), None)
         if abandoned := self._clusters.end_long_waits(now):
             log.warning("proxy is slow to warm clusters", node=self.node, clusters=abandoned[:10])
@@ -247,7 +245,7 @@ class Stream:
             for kind in (CLUSTER, ENDPOINTS, SECRET):
                 subscription = self._subscriptions.get(kind)
                 if subscription and not subscription.idle and self._may_plan(subscription, now):
-                    self._plan(subscription, now, with_changes=True)
+                    self._planner.plan(subscription, now, with_changes=True)
                     self._send(subscription, responses, now)
             revived = self._route(responses, now)
             if len(responses) == before and not revived:
@@ -276,17 +274,17 @@ class Stream:
         # Later changes wait for the next batch, or a steady flow of new clusters would starve this one.
         new_batch = not any(subscription.outgoing for subscription in routing)
         if new_batch:
-            self._awaited.clear()
+            self._planner.awaited.clear()
         for subscription in routing:
-            self._plan(subscription, now, with_changes=new_batch)
-        if self._awaited:
-            if not self._clusters.warming.keys().isdisjoint(self._awaited):
+            self._planner.plan(subscription, now, with_changes=new_batch)
+        if self._planner.awaited:
+            if not self._clusters.warming.keys().isdisjoint(self._planner.awaited):
                 return clusters is not None and len(clusters.outgoing) > unsent_clusters
-            metrics.CLUSTER_WAIT.observe(now - self._awaited_since)
-            self._awaited.clear()
+            metrics.CLUSTER_WAIT.observe(now - self._planner.awaited_since)
+            self._planner.awaited.clear()
         for subscription in routing:
             if subscription.type is SCOPE:
-                self._plan(subscription, now, with_changes=False)
+                self._planner.plan(subscription, now, with_changes=False)
             elif subscription.type is ROUTES and subscription.outgoing:
                 if self._new_tables_are_coming(subscription, now):
                     break
@@ -306,108 +304,6 @@ class Stream:
             and not self.fleet.resources[ROUTES].keys() <= tables.sent.keys()
             and any(tables.has(name) is not LACKING for name in tables.outgoing)
         )
-
-    def _plan(self, subscription: Subscription, now: float, *, with_changes: bool) -> None:
-        """Decide on the names that are owed, and on those that changed, and make the result outgoing."""
-        owed, subscription.owed = subscription.owed, set()
-        names = owed
-        if with_changes:
-            names = owed | subscription.dirty
-            subscription.dirty = set()
-            if subscription.outgoing_since is None:
-                subscription.outgoing_since = subscription.dirty_since
-            subscription.dirty_since = None
-        kind = subscription.type
-        if kind is CLUSTER and subscription.opaque:
-            self._clusters.keep_unknown(subscription)
-        current = self.fleet.resources[kind]
-        for name in sorted(names):
-            held = subscription.has(name)
-            newest = current.get(name)
-            if newest is None:
-                resource = self._plan_missing(subscription, name, held, owed=name in owed)
-            else:
-                if kind is CLUSTER:
-                    self._clusters.lingering.pop(name, None)
-                subscription.outgoing.pop(name, None)
-                resource = self._choose(subscription, name, newest)
-            if resource is None:
-                continue
-            if resource.version == held.version and name not in owed:
-                self._keep(subscription, name, resource)
-                continue
-            subscription.outgoing[name] = resource
-            if kind is CLUSTER and (held is LACKING or held is FOREIGN):
-                self._clusters.warming.setdefault(name, now)
-            elif resource.clusters:
-                if not self._awaited:
-                    self._awaited_since = now
-                self._awaited |= self._clusters.require(resource.clusters - held.clusters, now)
-        if not subscription.outgoing:
-            subscription.outgoing_since = None
-
-    def _keep(self, subscription: Subscription, name: str, resource: Resource) -> None:
-        """The proxy already has this version, from another replica or from before an edit was undone."""
-        if not subscription.has(name).body:
-            subscription.sent[name] = resource
-        if name not in subscription.unsure:
-            self.fleet.accepted(ResourceKey(subscription.type, name), resource)
-
-    def _choose(self, subscription: Subscription, name: str, newest: Resource) -> Resource | None:
-        """The newest version, unless it is known to be rejected. None leaves the proxy as it is."""
-        if not subscription.refused and not self.fleet.rejections:
-            return newest
-        key = ResourceKey(subscription.type, name)
-        refused = subscription.refused.get(name, ())
-        held = subscription.has(name)
-        if newest.version not in refused:
-            subscription.refused.pop(name, None)
-            if (
-                not (self._avoids_rejected and self.fleet.avoids(key, newest))
-                or held.version == newest.version
-            ):
-                return newest
-        if held.body:
-            return None if held.version in refused else held
-        # A proxy that may have it keeps it, but in the state of the world that takes sending something.
-        if held is not LACKING and self.delta:
-            return None
-        for fallback in self.fleet.fallbacks(key):
-            if fallback.version not in refused:
-                return fallback
-        optional = subscription.type in WILDCARD_TYPES and held is LACKING
-        return None if optional or newest.version in refused else newest
-
-    def _plan_missing(
-        self, subscription: Subscription, name: str, held: Resource, *, owed: bool
-    ) -> Resource | None:
-        """For a name that the snapshot does not have: plan its removal, or return what to send instead."""
-        kind = subscription.type
-        if kind in WILDCARD_TYPES:
-            subscription.refused.pop(name, None)
-            if kind is CLUSTER and (name in subscription.sent or name in subscription.outgoing):
-                self._clusters.lingering.setdefault(name, None)
-            elif name in subscription.sent or (owed and self.delta):
-                subscription.outgoing[name] = None
-            else:
-                subscription.outgoing.pop(name, None)
-            return None
-        # Removing a resource of the other types does nothing in Envoy. It goes when its last user does.
-        if held is not LACKING:
-            return held if owed and held.body else None
-        retired = self.fleet.retired.get(ResourceKey(kind, name))
-        if retired is not None and retired.version not in subscription.refused.get(name, ()):
-            return retired
-        if kind is ENDPOINTS:
-            return None if name in subscription.refused else no_endpoints(name)
-        if self.delta and owed:
-            listeners = self._subscriptions.get(LISTENER)
-            if kind is SECRET and listeners is not None and not listeners.idle:
-                # Told that its secret does not exist, a warming listener replaces the one that works.
-                subscription.owed.add(name)
-            else:
-                subscription.outgoing[name] = None
-        return None
 
     def _send(self, subscription: Subscription, responses: list[Response], now: float) -> None:
         if not (subscription.outgoing or subscription.must_answer):
@@ -444,7 +340,7 @@ class Stream:
             subscription = self._subscriptions[kind]
             has_some = subscription.opaque or any(held is not LACKING for held in subscription.sent.values())
             if kind not in WILDCARD_TYPES or not has_some:
-                changes = self._harmless_changes(subscription)
+                changes = self._planner.harmless_changes(subscription)
             elif self.delta:
                 changes = {}
             else:
@@ -454,23 +350,6 @@ class Stream:
                 responses.append(subscription.respond_with(changes, self._nonce(), now, version))
         self._held_answers.clear()
         return responses
-
-    def _harmless_changes(self, subscription: Subscription) -> dict[str, Resource | None]:
-        kind = subscription.type
-        known = [sub.sent for kind in (CLUSTER, ENDPOINTS) if (sub := self._subscriptions.get(kind))]
-        changes: dict[str, Resource | None] = {}
-        for name in sorted(subscription.owed):
-            held, newest = subscription.has(name), self.fleet.resources[kind].get(name)
-            if newest is not None:
-                resource = self._choose(subscription, name, newest)
-            else:
-                resource = no_endpoints(name) if kind is ENDPOINTS else None
-            if resource is None or (held is not LACKING and held.version != resource.version):
-                continue
-            if all(any(cluster in names for names in known) for cluster in resource.clusters):
-                changes[name] = resource
-        subscription.owed -= changes.keys()
-        return changes
 
 
 def _gains_before_losses(tables: Subscription) -> None:

@@ -44,6 +44,9 @@ class Verdict:
 class Subscription:
     def __init__(self, kind: ResourceType, fleet: FleetSnapshot, *, delta: bool) -> None:
         self.type = kind
+        self.delta = delta
+        self.whole = kind in WILDCARD_TYPES and not delta
+        """Whether each response lists all resources, so that leaving one out removes it."""
         self.requested = False
         self.wildcard = False
         self.sent: dict[str, Resource] = {}
@@ -66,8 +69,6 @@ class Subscription:
         self.deferred: set[str] = set()
         """Names that came with a stale nonce."""
         self._fleet = fleet
-        self._delta = delta
-        self._whole = kind in WILDCARD_TYPES and not delta
         self._named: set[str] | None = None
         self._last_nonce = ""
         self._limit: int | None = None
@@ -118,13 +119,13 @@ class Subscription:
                 self.sent[name] = FOREIGN
                 self.dirty.add(name)
             return False
-        return self._take_versions(request) if self._delta else self._take_version(request.version)
+        return self._take_versions(request) if self.delta else self._take_version(request.version)
 
     def assume(self, names: Iterable[str]) -> None:
         """Stand in for a wildcard request that the proxy is holding back."""
         self.wildcard = True
-        self.opaque = not self._delta
-        if self._delta:
+        self.opaque = not self.delta
+        if self.delta:
             self.sent.update(dict.fromkeys(names, FOREIGN))
         self.dirty.update(self.sent, self._fleet.resources[self.type])
 
@@ -159,21 +160,21 @@ class Subscription:
         self.version = version
         ours = self._fleet.resources[self.type]
         expected = self._fleet.version(self.type)
-        if self._whole:
+        if self.whole:
             self.opaque = version != expected
             if not self.opaque:
                 self.sent = {name: resource for name, resource in ours.items() if self.wants(name)}
         else:
             # The version names the snapshot that it was last served from, not what it got of it.
-            self.unsure = dict.fromkeys(self.sent, FOREIGN)
-            for name in self.unsure:
-                self.sent[name] = ours.get(name, FOREIGN) if version == expected else FOREIGN
-            self.unsure = {name: FOREIGN for name, held in self.sent.items() if held is not FOREIGN}
+            self.sent = dict.fromkeys(self.sent, FOREIGN)
+            for name in self.sent.keys() & ours.keys() if version == expected else ():
+                if not self._fleet.avoids(ResourceKey(self.type, name), ours[name]):
+                    self.sent[name], self.unsure[name] = ours[name], FOREIGN
         return version.removesuffix(_INCOMPLETE) != expected
 
     def update(self, request: Request) -> None:
         """Take a later request's names."""
-        if self._delta:
+        if self.delta:
             self._subscribe(request)
         elif self._last_nonce and request.nonce != self._last_nonce:
             # The proxy repeats its names when it answers the response that is on its way.
@@ -192,7 +193,7 @@ class Subscription:
         if self.type in WILDCARD_TYPES:
             self._subscribe_with_wildcard(request)
             return
-        if self._delta:
+        if self.delta:
             added, dropped = set(request.names), set(request.unsubscribe)
         else:
             names = set(request.names)
@@ -213,7 +214,7 @@ class Subscription:
             added = set() if self.wildcard and self._last_nonce else {"*"}
             self.wildcard = True
         else:
-            if self._delta:
+            if self.delta:
                 added = set(request.names)
                 implicit = {"*"} if self._named is None and self.wildcard else set()
                 self._named = ((before | implicit) - set(request.unsubscribe)) | added
@@ -264,7 +265,7 @@ class Subscription:
                 removed.append(name)
                 if self.type in WILDCARD_TYPES:
                     self.sent.pop(name, None)
-        if self._whole:
+        if self.whole:
             resources = list(self.sent.items())
             if self.sent != self._fleet.resources[self.type]:
                 version += _INCOMPLETE
@@ -274,7 +275,7 @@ class Subscription:
             self._accept(self.flights.popleft())
         self.flights.append(Flight(nonce, changes, now, None))
         self._last_nonce, self.version = nonce, version
-        return Response(self.type, nonce, version, resources, removed if self._delta else ())
+        return Response(self.type, nonce, version, resources, removed if self.delta else ())
 
     # Answers
 
@@ -290,7 +291,7 @@ class Subscription:
             self._accept(flight)
         if error is None:
             self._limit = self._limit * 2 if self._limit and self.outgoing else None
-            if self._whole and (self.opaque or self.refused):
+            if self.whole and (self.opaque or self.refused):
                 self._accept_all(verdict)
         return verdict
 
@@ -317,7 +318,7 @@ class Subscription:
         A NACK is no rollback and no acceptance: the other resources in it may or may not be live.
         """
         verdict = Verdict()
-        if self._whole:
+        if self.whole:
             # Each of these responses holds all the changes of those before it.
             answered += self.flights
             self.flights.clear()
@@ -336,7 +337,7 @@ class Subscription:
                 return verdict
             if len(suspects) == 1:
                 verdict.refused = suspects
-            elif self._whole and self.opaque:
+            elif self.whole and self.opaque:
                 # Halving would leave out, and so remove, resources that the proxy has.
                 verdict.refused, verdict.certain = dict([min(suspects.items())]), False
             else:
@@ -348,7 +349,7 @@ class Subscription:
         return verdict
 
     def _repeats_a_refusal(self) -> bool:
-        return self._whole and any(self.has(name).version in self.refused[name] for name in self.refused)
+        return self.whole and any(self.has(name).version in self.refused[name] for name in self.refused)
 
     def _take_back(self, changes: dict[str, Resource | None], verdict: Verdict) -> None:
         again: dict[str, Resource | None] = {}
@@ -356,7 +357,7 @@ class Subscription:
             if resource is not self.sent.get(name):
                 continue
             before = self.unsure.get(name, resource)
-            if self._whole and before is FOREIGN:
+            if self.whole and before is FOREIGN:
                 # We lack the bytes of what it has, and leaving the name out would remove it.
                 continue
             self.unsure.pop(name, None)
