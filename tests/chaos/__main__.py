@@ -6,7 +6,7 @@ import random
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
-from itertools import repeat
+from functools import partial
 from pathlib import Path
 
 from tests.chaos.run import run_isolated
@@ -23,19 +23,19 @@ def main() -> int:
         help="one run for each; default random",
     )
     add("--minutes", type=float, default=2, help="time under faults, for each seed")
+    add("--pace", type=float, default=1, help="2 makes faults twice as frequent")
     add("--jobs", type=int, default=1, help="seeds to run side by side")
     add("--output", type=Path, help="folder for the programs' logs")
     arguments = parser.parse_args()
     output = arguments.output or Path(tempfile.mkdtemp(prefix="holdfast-chaos-"))
     output.mkdir(parents=True, exist_ok=True)
     print(f"Seeds: {' '.join(map(str, arguments.seed))}. Logs are in {output}", flush=True)
+    run_seed = partial(run_isolated, seconds=arguments.minutes * 60, pace=arguments.pace, output=output)
     # A new process for each seed, so that each has its own network.
     with ProcessPoolExecutor(
         arguments.jobs, multiprocessing.get_context("spawn"), max_tasks_per_child=1
     ) as pool:
-        outcomes = list(
-            pool.map(run_isolated, arguments.seed, repeat(arguments.minutes * 60), repeat(output))
-        )
+        outcomes = list(pool.map(run_seed, arguments.seed))
     print(*outcomes, sep="\n")
     minutes, faults = sum(each.seconds for each in outcomes) / 60, sum(each.faults for each in outcomes)
     violations = sum(len(each.violations) for each in outcomes)

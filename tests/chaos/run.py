@@ -58,10 +58,10 @@ def run(lab: Lab, seed: int, seconds: float, pace: float = 1) -> Outcome:
     return outcome
 
 
-def run_isolated(seed: int, seconds: float, output: Path) -> Outcome:
+def run_isolated(seed: int, seconds: float, pace: float, output: Path) -> Outcome:
     isolate()
     with Lab(Path(tempfile.mkdtemp(prefix=f"seed-{seed}-", dir=output))) as lab:
-        return run(lab, seed, seconds)
+        return run(lab, seed, seconds, pace)
 
 
 def _inflict(rig: Rig, faults: list[Fault], seconds: float) -> None:

@@ -146,7 +146,7 @@ class Lab:
         return {
             str(process.log_file.relative_to(self.directory)): tail
             for process in self.processes
-            if (tail := process.tail(5 if process.name.startswith("kube-") else 40))
+            if (tail := process.tail(5 if process.name.startswith("kube-") else 25))
         }
 
     def close(self) -> None:
