@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 import yaml
 from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.config import ConfigException, incluster_config
-from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger
+from kubernetes_asyncio.config.kube_config import ConfigNode, KubeConfigLoader
 
 from controlplane.errors import UserError
 from controlplane.kube.errors import Unauthorized
@@ -142,29 +142,26 @@ def _usual_kubeconfigs() -> str:
     return os.pathsep.join(path for path in listed if os.path.exists(os.path.expanduser(path)))
 
 
-class _Merger(KubeConfigMerger):
-    def load_config(self, path: str) -> None:
-        """Merge as kubectl does: empty files are skipped, and the first current-context wins."""
-        content = yaml.safe_load(Path(path).read_bytes())
-        if content is None:
-            return
+def _loader(paths: str) -> Any:
+    """Merges as kubectl does: the first file to give a name or a current context wins.
+
+    The library's own merger fails on empty and UTF-16 files, and quotes whole entries, keys included,
+    in its errors.
+    """
+    current = None
+    sections: dict[str, dict[str, ConfigNode]] = {"clusters": {}, "contexts": {}, "users": {}}
+    for path in map(os.path.expanduser, paths.split(os.pathsep)):
+        content = yaml.safe_load(Path(path).read_bytes()) or {}
         if not isinstance(content, dict):
             raise ValueError("it is not a kubeconfig")
-        current = self.config.value.get("current-context") if self.config else None
-        super().load_config(path)
-        if current and self.config:
-            self.config.value["current-context"] = current
-
-
-def _loader(paths: str) -> Any:
-    merged = _Merger(paths).config
-    if merged is None or not merged.value.get("current-context"):
+        current = current or content.get("current-context")
+        for section, entries in sections.items():
+            for entry in content.get(section) or ():
+                entries.setdefault(entry["name"], ConfigNode(f"{section}[{entry['name']}]", entry, path))
+    if not current:
         raise ValueError("it has no current-context")
-    for section in ("clusters", "contexts", "users"):
-        for entry in merged.value[section]:
-            # The library names an entry by its whole content, keys included, and quotes that in errors.
-            entry.name = f"{section}[{entry.value.get('name')}]"
-    return KubeConfigLoader(config_dict=merged, config_base_path=None)
+    merged = {section: list(entries.values()) for section, entries in sections.items()}
+    return KubeConfigLoader({**merged, "current-context": current}, config_base_path=None)
 
 
 def _tls_context(configuration: Configuration) -> ssl.SSLContext:

@@ -10,28 +10,32 @@ class Rendezvous:
     """Without it, a route that moved to a new Service during an outage could be served before the Service."""
 
     def __init__(self) -> None:
-        self._awaited: set[str] = set()
+        self._expected: set[str] = set()
+        self._waiting: set[str] = set()
         self._all_here = asyncio.Event()
 
     def expect(self, kind: str) -> None:
-        self._awaited.add(kind)
+        self._expected.add(kind)
 
     def arrive(self, kind: str) -> None:
-        self._awaited.discard(kind)
-        if not self._awaited:
+        """For a kind that has nothing to change."""
+        self._expected.discard(kind)
+        if self._expected <= self._waiting:
             self._release()
 
     async def meet(self, kind: str) -> None:
         """All who wait resume in one turn of the event loop, before anything reads the store."""
-        loop = asyncio.get_running_loop()
         all_here = self._all_here
-        self._awaited.discard(kind)
+        self._expected.discard(kind)
+        self._waiting.add(kind)
         # The last to come waits too, so that it does not run a turn ahead of the others.
-        timer = loop.call_later(_LONGEST_WAIT if self._awaited else 0, self._release)
+        wait = 0 if self._expected <= self._waiting else _LONGEST_WAIT
+        timer = asyncio.get_running_loop().call_later(wait, self._release)
         try:
             await all_here.wait()
         finally:
             timer.cancel()
+            self._waiting.discard(kind)
 
     def _release(self) -> None:
         self._all_here.set()

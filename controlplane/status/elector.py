@@ -77,6 +77,7 @@ class Elector:
         self._clock = clock
         self._stamp = stamp
         self.record: Record | None = None
+        self._claim: Record | None = None
         self._term_ends_at = -math.inf
         self._taken_until = -math.inf
         self._abstain_until = -math.inf
@@ -113,7 +114,7 @@ class Elector:
             self._taken_until = -math.inf
         elif record and self._held_by_another(record):
             self._taken_until = self._clock() + (record.duration or self._timings.lease_duration)
-        elif before and self._held_by_another(before):
+        elif before and self._held_by_another(before) and (record is None or record != self._claim):
             # Deleted, or restored to a record that names us. Its holder does not know that yet.
             self._taken_until = self._clock() + (before.duration or self._timings.lease_duration)
         if record and record.holder != self._identity:
@@ -127,7 +128,8 @@ class Elector:
         if fitness is Fitness.CANNOT_WATCH or now < self._abstain_until:
             return None
         if now >= self._taken_until:
-            return self._ours(struggling=False)
+            self._claim = self._ours(struggling=False)
+            return self._claim
         record = self.record
         if record and record.struggling and not record.volunteer and self._may_volunteer(now):
             return replace(record, volunteer=self._identity)

@@ -121,5 +121,12 @@ def status_writes(replica, since=0.0):
     ]
 
 
+def written(replica, since):
+    """The name of the object in each status write, sorted."""
+    return sorted(
+        request.path.split("/status?")[0].split("/")[-1] for request in status_writes(replica, since)
+    )
+
+
 def _host(route):
     return f"{route}.example.com"

@@ -68,7 +68,7 @@ def test_gloo_a_missing_permission_for_leases_is_named_and_a_bad_port_is_reporte
         assert replica.log.count("missing permission to get leases.coordination.k8s.io") == 1
 
         site.cluster.grant("limited", [*READ_AND_WRITE_STATUS, LEASES])
-        eventually(lambda: m.condition(site.get("bad-port"), "ResolvedRefs")["status"] == "False")
+        assert eventually(lambda: m.condition(site.get("bad-port"), "ResolvedRefs"))["status"] == "False"
         site.wait_until_quiet()
     assert sum("/bad-port/status" in request.path for request in replica.relay.requests) == 1
     assert replica.log.count("bad-port") <= 1

@@ -5,7 +5,7 @@ import time
 
 from tests.lab import consistently, eventually
 from tests.lab import manifests as m
-from tests.system.kube.site import STATUS_WRITES, status_writes
+from tests.system.kube.site import STATUS_WRITES, status_writes, written
 
 
 def pair(site, **options):
@@ -66,7 +66,7 @@ def test_thousands_of_changes_on_a_follower_all_arrive_and_cost_one_write_an_obj
         eventually(lambda: all(site.served(name) == "green" for name in names))
     eventually(lambda: all(map(site.accepted, names)))
     site.wait_until_quiet(0.5)
-    assert sorted(request.path.split("/")[-2] for request in status_writes(replica, began)) == [*names, "gw"]
+    assert written(replica, began) == [*names, "gw"]
 
 
 def test_a_frozen_leader_writes_nothing_when_it_wakes(site):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.lab import PUBLISHED_ADDRESS, consistently, eventually
 from tests.lab import manifests as m
-from tests.system.kube.site import Site, status_writes
+from tests.system.kube.site import Site, written
 
 OTHER_CONTROLLER = "example.net/other"
 LONG_AGO = "2020-01-01T00:00:00Z"
@@ -179,7 +179,6 @@ def test_a_restart_cleans_up_what_changed_meanwhile_and_repeats_nothing(site):
     eventually(lambda: controllers(site, "orphaned") == [] and addresses(site, "left") == [])
     site.wait_until_quiet()
 
-    written = sorted(request.path.split("/")[-2] for request in status_writes(replica, restarted))
-    assert written == ["gw", "left", "orphaned"]
+    assert written(replica, restarted) == ["gw", "left", "orphaned"]
     assert addresses(site, "same-address") == OURS
     assert events() == [event]
