@@ -9,6 +9,7 @@ import structlog
 from controlplane.errors import UserError
 from controlplane.files.source import FileSource
 from controlplane.inspect.keepsake import Keepsake
+from controlplane.kube.bundle import BundleVersions
 from controlplane.kube.client import KubeClient
 from controlplane.kube.source import KubeSource
 from controlplane.model.status import Address
@@ -215,6 +216,7 @@ class Daemon:
         board = RejectionBoard(client, namespace, settings.identity, self.pipeline.report_rejection)
         self.cache.on_rejection(board.report)
         self._tasks.start("rejections", board.run)
+        self._tasks.start("crd-versions", BundleVersions(client, self.pipeline.report_crd_versions).run)
 
     def _start_provisioning(self, client: KubeClient, namespace: str, currency: _Currency) -> None:
         settings = self.settings

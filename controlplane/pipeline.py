@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Hashable
 from typing import TypeVar
 
 import structlog
@@ -52,8 +52,7 @@ class Pipeline:
         self._stragglers = Stragglers()
         self._subscribers: list[Callable[[Changes], None]] = []
         self._objects = {key: None for kind in KINDS for key in store.of_kind(kind)}
-        self._exposures: dict[str, Exposure | None] = {}
-        self._rejections: dict[str, str | None] = {}
+        self._reports: dict[Hashable, Callable[[], None]] = {}
         self._oldest_event: float | None = None
         self._waiting: list[asyncio.Future[None]] = []
         self._unpublished: Changes | None = None
@@ -67,12 +66,13 @@ class Pipeline:
         self._subscribers.append(callback)
 
     def report_exposure(self, fleet: str, exposure: Exposure | None) -> None:
-        self._exposures[fleet] = exposure
-        self._note_event()
+        self._note_report(("exposure", fleet), lambda: self._translator.report_exposure(fleet, exposure))
 
     def report_rejection(self, fleet: str, message: str | None) -> None:
-        self._rejections[fleet] = message
-        self._note_event()
+        self._note_report(("rejection", fleet), lambda: self._translator.report_rejection(fleet, message))
+
+    def report_crd_versions(self, versions: frozenset[str]) -> None:
+        self._note_report("crd versions", lambda: self._translator.report_crd_versions(versions))
 
     async def settled(self) -> None:
         """Return once all that the store held at the call is published."""
@@ -103,6 +103,11 @@ class Pipeline:
 
     def _note_object(self, key: Key) -> None:
         self._objects[key] = None
+        self._note_event()
+
+    def _note_report(self, subject: Hashable, deliver: Callable[[], None]) -> None:
+        """Kept for the next pass, since the translator's inputs must not change during one."""
+        self._reports[subject] = deliver
         self._note_event()
 
     def _note_event(self) -> None:
@@ -144,10 +149,9 @@ class Pipeline:
         return self._unpublished
 
     def _translation(self) -> Generator[None, None, Changes]:
-        while self._exposures:
-            self._translator.report_exposure(*self._exposures.popitem())
-        while self._rejections:
-            self._translator.report_rejection(*self._rejections.popitem())
+        reports, self._reports = self._reports, {}
+        for deliver in reports.values():
+            deliver()
         # Read in one step, so that the pass sees a state that the store really had.
         objects, self._objects = [(key, self._store.get(key)) for key in self._objects], {}
         for key, obj in objects:

@@ -30,6 +30,8 @@ class Inputs:
         self.by_kind: dict[str, Values[Key, Any]] = {kind: Values(graph) for kind in KINDS}
         self.exposures: Values[str, Exposure] = Values(graph)
         self.rejections: Values[str, str] = Values(graph)
+        self.crd_versions: Values[str, frozenset[str]] = Values(graph)
+        """The releases that the installed CRDs come from, by API group."""
 
     def of(self, kind: type[T]) -> Values[Key, T]:
         return self.by_kind[kind.KIND]

@@ -6,6 +6,7 @@ from controlplane.model.backends import Backend, FleetName, TlsMaterial
 from controlplane.model.configuration import Changes, Configuration
 from controlplane.model.fleets import Exposure, ProxyOptions
 from controlplane.model.listeners import Chain, Listener, ListenerKey
+from controlplane.objects.gateway import GATEWAY_GROUP
 from controlplane.objects.meta import Key, KubeObject
 from controlplane.translate.endpoints import EndpointStages
 from controlplane.translate.gateway.stages import add_gateway_stages
@@ -51,6 +52,9 @@ class Translator:
 
     def report_rejection(self, fleet: str, message: str | None) -> None:
         self._plan.inputs.rejections.set(fleet, message)
+
+    def report_crd_versions(self, versions: frozenset[str]) -> None:
+        self._plan.inputs.crd_versions.set(GATEWAY_GROUP, versions)
 
     def run(self) -> Generator[None, None, Changes]:
         """One pass. It pauses often, and the inputs must not change until it ends."""

@@ -12,6 +12,7 @@ _HEALTHY = {
         "Accepted": "Accepted",
         "Programmed": "Programmed",
         "ResolvedRefs": "All references are resolved",
+        "SupportedVersion": "The installed Gateway API CRDs are supported",
     }.items()
 }
 

@@ -1,4 +1,8 @@
-"""What `GatewayClass.status.supportedFeatures` claims. Each has passing conformance tests or our own."""
+"""What a GatewayClass's status claims. Each feature has passing conformance tests or our own."""
+
+from controlplane.translate.gateway.conditions import Fault
+
+_SUPPORTED_RELEASE = "v1.6"
 
 SUPPORTED_FEATURES = (
     "BackendTLSPolicy",
@@ -52,3 +56,14 @@ SUPPORTED_FEATURES = (
 )
 
 NEED_PROVISIONING = frozenset({"GatewayAddressEmpty", "GatewayInfrastructure", "GatewayStaticAddresses"})
+
+
+def unsupported_release(versions: frozenset[str]) -> Fault | None:
+    """Other releases are still served, as far as we read their fields."""
+    others = sorted(
+        each or "unlabelled" for each in versions if not each.startswith(f"{_SUPPORTED_RELEASE}.")
+    )
+    if not others:
+        return None
+    message = f"some CRDs are {', '.join(others)}; {_SUPPORTED_RELEASE} is supported, others at best effort"
+    return Fault("UnsupportedVersion", message)

@@ -6,13 +6,13 @@ import msgspec
 
 from controlplane.model.backends import Certificate
 from controlplane.model.fleets import ProxyOptions, gateway_fleet
-from controlplane.model.status import ClassStatus
+from controlplane.model.status import ClassStatus, Condition
 from controlplane.model.value import Value
 from controlplane.objects.gateway import GATEWAY_GROUP, Gateway, GatewayClass, ListenerSet
 from controlplane.objects.meta import Key
 from controlplane.objects.settings import ProxySettingsSpec
 from controlplane.translate.gateway.conditions import Fault, condition, fault_of, merged
-from controlplane.translate.gateway.features import NEED_PROVISIONING, SUPPORTED_FEATURES
+from controlplane.translate.gateway.features import NEED_PROVISIONING, SUPPORTED_FEATURES, unsupported_release
 from controlplane.translate.gateway.listeners import CheckedListener, check_listener
 from controlplane.translate.gateway.references import References
 from controlplane.translate.graph import Table
@@ -69,8 +69,10 @@ class OwnerStages:
             fault = fault_of(problem)
         provisioned = self._plan.settings.provisioned
         features = tuple(each for each in SUPPORTED_FEATURES if provisioned or each not in NEED_PROVISIONING)
-        status = ClassStatus(found.metadata.generation, (condition("Accepted", fault),), features)
-        self._plan.statuses.emit(key, status)
+        conditions: tuple[Condition, ...] = (condition("Accepted", fault),)
+        if versions := self._inputs.crd_versions.get(GATEWAY_GROUP):
+            conditions += (condition("SupportedVersion", unsupported_release(versions)),)
+        self._plan.statuses.emit(key, ClassStatus(found.metadata.generation, conditions, features))
 
     def _gateway(self, key: Key) -> OurGateway | None:
         gateway = self._inputs.of(Gateway).get(key)

@@ -27,6 +27,7 @@ def test_a_route_serves_http_and_https_with_status_until_it_is_deleted(open_edge
     assert m.is_current(edge.read("Gateway", "gw"), "Programmed")
     assert edge.read("Gateway", "gw")["status"]["addresses"] == [{"type": "IPAddress", "value": "192.0.2.1"}]
     eventually(lambda: m.is_current(edge.cluster.get("GatewayClass", "holdfast", None)))
+    eventually(lambda: m.is_current(edge.cluster.get("GatewayClass", "holdfast", None), "SupportedVersion"))
     eventually(lambda: edge.replica.metric("holdfast_proxies_in_sync") == 1)
 
     edge.cluster.delete("HTTPRoute", "web", edge.namespace)

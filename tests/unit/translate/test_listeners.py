@@ -157,3 +157,15 @@ def test_a_provisioned_gateway_has_no_status_until_its_fleet_was_looked_at():
     assert programmed() == (True, "Programmed")
     translator.report_rejection(FLEET, "cannot bind")
     assert programmed() == (False, "Invalid")
+
+
+def test_crds_of_another_release_are_served_and_reported():
+    translator = Translator(TranslationSettings())
+    its_class = scenes.decoded(m.gateway_class())
+    translator.update(its_class.key, its_class)
+    translator.report_crd_versions(frozenset({"v1.6.3", "v1.2.0"}))
+    list(translator.run())
+    assert reasons(translator.configuration.statuses[its_class.key]) == {
+        "Accepted": (True, "Accepted"),
+        "SupportedVersion": (False, "UnsupportedVersion"),
+    }
