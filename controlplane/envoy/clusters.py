@@ -7,6 +7,8 @@ from envoy_data_plane.envoy.config.cluster import v3 as clusters
 from envoy_data_plane.envoy.config.core import v3 as core
 from envoy_data_plane.envoy.config.endpoint import v3 as endpoints
 from envoy_data_plane.envoy.config.rbac import v3 as rbac
+from envoy_data_plane.envoy.extensions.clusters.dynamic_forward_proxy import v3 as forward_proxy
+from envoy_data_plane.envoy.extensions.common.dynamic_forward_proxy import v3 as dns_cache
 from envoy_data_plane.envoy.extensions.filters.http.rbac import v3 as rbac_filter
 from envoy_data_plane.envoy.extensions.filters.http.upstream_codec import v3 as codec
 from envoy_data_plane.envoy.extensions.filters.network.http_connection_manager import v3 as manager
@@ -14,7 +16,7 @@ from envoy_data_plane.envoy.extensions.rbac.matchers.upstream_ip_port import v3 
 from envoy_data_plane.envoy.extensions.upstreams.http import v3 as upstreams
 from envoy_data_plane.envoy.type import v3 as types
 
-from controlplane.envoy.common import FROM_ADS, cidr_range, extension, socket_address
+from controlplane.envoy.common import FROM_ADS, address_matcher, cidr_range, extension, socket_address
 from controlplane.envoy.encoding import embed, encode, pack
 from controlplane.envoy.tls import client_socket
 from controlplane.model import backends
@@ -66,9 +68,20 @@ _FROM_EDS = encode(
 
 
 def cluster(backend: Backend) -> Resource:
-    discovery = _from_dns(backend.name, backend.dns_name, backend.port) if backend.dns_name else _FROM_EDS
+    discovery = _FROM_EDS
+    if backend.dns_name:
+        discovery = (
+            _from_host_header()
+            if backend.outside
+            else _from_dns(backend.name, backend.dns_name, backend.port)
+        )
     connect_timeout = backend.connect_timeout or _CONNECT_TIMEOUT_SECONDS
-    tuning = _tuning(backend.protocol, backend.tls, connect_timeout, from_dns=bool(backend.dns_name))
+    tuning = _tuning(
+        backend.protocol,
+        backend.tls,
+        connect_timeout,
+        never_local=bool(backend.dns_name) and not backend.outside,
+    )
     return Resource.of(embed(1, backend.name.encode()) + discovery + tuning)
 
 
@@ -99,12 +112,27 @@ def _from_dns(name: str, host: str, port: int) -> bytes:
     )
 
 
+@functools.cache
+def _from_host_header() -> bytes:
+    """Drops local addresses from DNS answers. `_never_local` skips requests that a filter makes."""
+    cache = dns_cache.DnsCacheConfig(
+        name="outside_hosts",
+        dns_lookup_family=clusters.ClusterDnsLookupFamily.V4_PREFERRED,
+        resolved_address_filter=address_matcher(_LOCAL_RANGES),
+    )
+    config = forward_proxy.ClusterConfig(dns_cache_config=cache, allow_insecure_cluster_options=True)
+    kind = clusters.ClusterCustomClusterType(
+        name="envoy.clusters.dynamic_forward_proxy", typed_config=pack(config)
+    )
+    return encode(clusters.Cluster(cluster_type=kind, lb_policy=clusters.ClusterLbPolicy.CLUSTER_PROVIDED))
+
+
 @functools.lru_cache(maxsize=256)
 def _tuning(
-    protocol: BackendProtocol, tls: ClientTls | None, connect_timeout: float, *, from_dns: bool
+    protocol: BackendProtocol, tls: ClientTls | None, connect_timeout: float, *, never_local: bool
 ) -> bytes:
     options = _http_options(protocol)
-    if options and from_dns:
+    if options and never_local:
         options.http_filters = _never_local()
     return encode(
         clusters.Cluster(

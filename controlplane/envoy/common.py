@@ -1,12 +1,14 @@
 """Small Envoy messages that several resources use."""
 
 import ipaddress
+from collections.abc import Iterable
 from datetime import timedelta
 
 from betterproto2 import Message
 from envoy_data_plane.envoy.config.core import v3 as core
 from envoy_data_plane.envoy.type import v3 as types
 from envoy_data_plane.envoy.type.matcher import v3 as matcher
+from envoy_data_plane.xds.core import v3 as xds_core
 
 from controlplane.envoy.encoding import pack
 
@@ -40,6 +42,11 @@ def string_matcher(value: str, *, regex: bool = False) -> matcher.StringMatcher:
     if regex:
         return matcher.StringMatcher(safe_regex=matcher.RegexMatcher(regex=value))
     return matcher.StringMatcher(exact=value)
+
+
+def address_matcher(cidrs: Iterable[str], *, inverted: bool = False) -> matcher.AddressMatcher:
+    ranges = [xds_core.CidrRange(each.address_prefix, each.prefix_len) for each in map(cidr_range, cidrs)]
+    return matcher.AddressMatcher(ranges=ranges, invert_match=inverted)
 
 
 def share(per_million: int) -> core.RuntimeFractionalPercent:

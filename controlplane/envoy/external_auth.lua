@@ -68,7 +68,7 @@ end
 
 -- Returns the headers of a refusal, or false to let the request pass.
 local function refusal(handle)
-  local settings, values = handle:filterContext(), variables(handle)
+  local settings, values = handle:filterContext():get("settings"), variables(handle)
   local options = { timeout_ms = 60000, return_duplicate_headers = true, send_xff = false }
   local answer = handle:httpCall(settings.backend, question(handle, settings, values), "", options)
   local status, cookies = answer[":status"], answer["set-cookie"]
@@ -81,6 +81,7 @@ local function refusal(handle)
     end
     if cookies then
       handle:streamInfo():dynamicMetadata():set(STATE, "cookies", as_list(cookies))
+      handle:streamInfo():dynamicMetadata():set(STATE, "always", settings.always_set_cookie)
     end
     return false
   end
@@ -107,7 +108,7 @@ end
 
 function envoy_on_response(handle)
   local state = handle:streamInfo():dynamicMetadata():get(STATE)
-  if state and (handle:filterContext().always_set_cookie or handle:headers():get(":status"):find("^[123]")) then
+  if state and (state.always or handle:headers():get(":status"):find("^[123]")) then
     for _, cookie in ipairs(state.cookies) do
       handle:headers():add("set-cookie", cookie)
     end

@@ -4,7 +4,6 @@ All but the router are off until a route turns them on. Guards and limits are no
 brings its own chain of them, so a listener with thousands of certificates pays nothing for them.
 """
 
-import functools
 import re
 from collections.abc import Iterator
 from datetime import timedelta
@@ -22,7 +21,7 @@ from envoy_data_plane.google.protobuf import Any
 
 from controlplane.envoy.common import extension, string_matcher
 from controlplane.envoy.encoding import pack
-from controlplane.envoy.guards import guard_filter
+from controlplane.envoy.guards import guard_filters
 from controlplane.envoy.limits import body_limit_filter, rate_limit_filter
 from controlplane.model.routes import Branch, CookieAffinity, Cors, Forward
 
@@ -52,16 +51,12 @@ def filter_settings(branch: Branch) -> dict[str, Any]:
     return settings
 
 
-# Many routes have the same guards and limits.
-_guard_filter = functools.lru_cache(maxsize=256)(guard_filter)
-_rate_limit_filter = functools.lru_cache(maxsize=256)(rate_limit_filter)
-
-
 def _own_filters(branch: Branch) -> Iterator[core.TypedExtensionConfig]:
     if branch.max_body_bytes:
         yield body_limit_filter(branch.max_body_bytes)
-    yield from map(_rate_limit_filter, branch.rate_limits)
-    yield from map(_guard_filter, branch.guards)
+    yield from map(rate_limit_filter, branch.rate_limits)
+    for guard in branch.guards:
+        yield from guard_filters(guard)
     if isinstance(branch.action, Forward) and branch.action.affinity:
         yield _affinity_filter(branch.action.affinity)
 
@@ -75,7 +70,9 @@ def _affinity_filter(affinity: CookieAffinity) -> core.TypedExtensionConfig:
             http_types.CookieAttribute(name=name, value=value) for name, value in affinity.attributes
         ],
     )
-    state = extension("cookie", cookie_sessions.CookieBasedSessionState(cookie=cookie))
+    state = extension(
+        "envoy.http.stateful_session.cookie", cookie_sessions.CookieBasedSessionState(cookie=cookie)
+    )
     return extension("affinity", sessions.StatefulSession(session_state=state))
 
 
@@ -90,7 +87,8 @@ def _cors_policy(cors: Cors) -> cors_filter.CorsPolicy:
         expose_headers=", ".join(cors.expose_headers),
         max_age=str(cors.max_age),
         allow_credentials=cors.credentials,
-        forward_not_matching_preflights=False,
+        # Gateway API has the proxy answer them, and ingress-nginx the backend.
+        forward_not_matching_preflights=not cors.origins and bool(cors.origin_patterns),
     )
 
 

@@ -4,9 +4,11 @@ import functools
 from collections.abc import Iterable, Mapping
 from importlib.resources import files
 
+from envoy_data_plane.envoy.config.common.mutation_rules import v3 as mutation_rules
 from envoy_data_plane.envoy.config.core import v3 as core
 from envoy_data_plane.envoy.config.rbac import v3 as rbac
 from envoy_data_plane.envoy.extensions.filters.http.basic_auth import v3 as basic_auth
+from envoy_data_plane.envoy.extensions.filters.http.header_mutation import v3 as header_mutation
 from envoy_data_plane.envoy.extensions.filters.http.lua import v3 as lua
 from envoy_data_plane.envoy.extensions.filters.http.rbac import v3 as rbac_filter
 from envoy_data_plane.envoy.extensions.matching.common_inputs.ssl import v3 as ssl_inputs
@@ -14,7 +16,7 @@ from envoy_data_plane.google import protobuf
 from envoy_data_plane.xds.core import v3 as xds_core
 from envoy_data_plane.xds.type.matcher import v3 as xds_matcher
 
-from controlplane.envoy.common import cidr_range, extension
+from controlplane.envoy.common import as_format_string, cidr_range, extension
 from controlplane.envoy.encoding import embed, encode, pack
 from controlplane.model import guards
 from controlplane.model.templates import Template
@@ -25,24 +27,30 @@ _LUA_FILTER_CONTEXT, _LUA_SHARED_VM_ID = 6, 9
 _Data = str | bool | list["_Data"] | Mapping[str, "_Data"]
 
 
-def guard_filter(guard: guards.Guard) -> core.TypedExtensionConfig:
+@functools.lru_cache(maxsize=256)
+def guard_filters(guard: guards.Guard) -> list[core.TypedExtensionConfig]:
     """A route's filters need names of their own: of two with one name, only the last would run."""
     match guard:
         case guards.SourceRanges():
-            return extension("source_ranges", rbac_filter.Rbac(rules=_source_rules(guard)))
+            return [extension("source_ranges", rbac_filter.Rbac(rules=_source_rules(guard)))]
         case guards.ClientSubject():
-            return extension("client_subject", rbac_filter.Rbac(matcher=_subject_matcher(guard.pattern)))
+            return [extension("client_subject", rbac_filter.Rbac(matcher=_subject_matcher(guard.pattern)))]
         case guards.BasicAuth():
-            return extension(
-                "basic_auth", basic_auth.BasicAuth(users=core.DataSource(inline_bytes=guard.users))
-            )
+            check = basic_auth.BasicAuth(users=core.DataSource(inline_bytes=guard.users))
+            return [extension("realm", _realm(guard.realm)), extension("basic_auth", check)]
         case guards.ExternalAuth():
-            return _external_auth(guard)
+            return [_external_auth(guard)]
 
 
-def challenge(guard: guards.BasicAuth) -> str:
-    realm = guard.realm.replace("\\", "\\\\").replace('"', '\\"')
-    return f'Basic realm="{realm}"'
+def _realm(realm: str) -> header_mutation.HeaderMutation:
+    """Envoy's filter names the URL as the realm, and has no setting for it."""
+    quoted = realm.replace("\\", "\\\\").replace('"', '\\"')
+    challenge = core.HeaderValueOption(
+        header=core.HeaderValue(key="www-authenticate", value=as_format_string(f'Basic realm="{quoted}"')),
+        append_action=core.HeaderValueOptionHeaderAppendAction.OVERWRITE_IF_EXISTS,
+    )
+    edits = [mutation_rules.HeaderMutation(append=challenge)]
+    return header_mutation.HeaderMutation(mutations=header_mutation.Mutations(response_mutations=edits))
 
 
 def _source_rules(guard: guards.SourceRanges) -> rbac.Rbac:
@@ -89,7 +97,7 @@ def _external_auth(guard: guards.ExternalAuth) -> core.TypedExtensionConfig:
     if guard.sign_in:
         settings["sign_in"] = _parts(guard.sign_in)
     script = _script()
-    config = script.value + embed(_LUA_FILTER_CONTEXT, encode(_struct(settings)))
+    config = script.value + embed(_LUA_FILTER_CONTEXT, encode(_struct({"settings": settings})))
     return core.TypedExtensionConfig(
         name="external_auth", typed_config=protobuf.Any(type_url=script.type_url, value=config)
     )

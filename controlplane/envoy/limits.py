@@ -1,5 +1,6 @@
 """Limits on a request's size and rate as HTTP filters, each configured for one route."""
 
+import functools
 from datetime import timedelta
 
 from envoy_data_plane.envoy.config.core import v3 as core
@@ -7,11 +8,9 @@ from envoy_data_plane.envoy.config.route import v3 as routes
 from envoy_data_plane.envoy.extensions.common.ratelimit import v3 as descriptors
 from envoy_data_plane.envoy.extensions.filters.http.local_ratelimit import v3 as local
 from envoy_data_plane.envoy.type import v3 as types
-from envoy_data_plane.envoy.type.matcher import v3 as matcher
 from envoy_data_plane.google import protobuf
-from envoy_data_plane.xds.core import v3 as xds_core
 
-from controlplane.envoy.common import cidr_range, extension, share
+from controlplane.envoy.common import address_matcher, extension, share
 from controlplane.envoy.encoding import embed, encode
 from controlplane.model import guards
 from controlplane.model.routes import MILLION
@@ -23,6 +22,7 @@ _CLIENTS_REMEMBERED = 65536
 _UNLIMITED = 2**31
 
 
+@functools.lru_cache(maxsize=256)
 def body_limit_filter(max_bytes: int) -> core.TypedExtensionConfig:
     """Counts bytes as they stream by, and holds none."""
     config = embed(_MAX_REQUEST_BYTES, encode(protobuf.UInt64Value(value=max_bytes)))
@@ -31,19 +31,17 @@ def body_limit_filter(max_bytes: int) -> core.TypedExtensionConfig:
     )
 
 
+@functools.lru_cache(maxsize=256)
 def rate_limit_filter(limit: guards.RateLimit) -> core.TypedExtensionConfig:
-    actions = [routes.RateLimitAction(remote_address=routes.RateLimitActionRemoteAddress())]
+    parts = [routes.RateLimitAction(remote_address=routes.RateLimitActionRemoteAddress())]
     # An entry with no value gets a bucket for each value that it sees.
     entries = [descriptors.RateLimitDescriptorEntry(key="remote_address")]
     if limit.exempt:
-        ranges = [
-            xds_core.CidrRange(each.address_prefix, each.prefix_len) for each in map(cidr_range, limit.exempt)
-        ]
-        others = matcher.AddressMatcher(ranges=ranges, invert_match=True)
+        others = address_matcher(limit.exempt, inverted=True)
         counted = routes.RateLimitActionRemoteAddressMatch(
             descriptor_key="counted", descriptor_value="yes", address_matcher=others
         )
-        actions.append(routes.RateLimitAction(remote_address_match=counted))
+        parts.append(routes.RateLimitAction(remote_address_match=counted))
         entries.append(descriptors.RateLimitDescriptorEntry(key="counted", value="yes"))
     per_client = _bucket(limit.burst, limit.requests, limit.seconds)
     config = local.LocalRateLimit(
@@ -51,7 +49,7 @@ def rate_limit_filter(limit: guards.RateLimit) -> core.TypedExtensionConfig:
         status=types.HttpStatus(code=types.StatusCode.ServiceUnavailable),
         filter_enabled=share(MILLION),
         filter_enforced=share(MILLION),
-        rate_limits=[routes.RateLimit(actions=actions)],
+        rate_limits=[routes.RateLimit(actions=parts)],
         descriptors=[descriptors.LocalRateLimitDescriptor(entries=entries, token_bucket=per_client)],
         max_dynamic_descriptors=_CLIENTS_REMEMBERED,
         # Exempt clients draw on this one.

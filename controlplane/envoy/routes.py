@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import NamedTuple
 
+import msgspec
 from envoy_data_plane.envoy.config.core import v3 as core
 from envoy_data_plane.envoy.config.route import v3 as routes
 from envoy_data_plane.envoy.extensions.retry.host.previous_hosts import v3 as previous_hosts
@@ -15,8 +16,6 @@ from envoy_data_plane.envoy.type.matcher import v3 as matcher
 from controlplane.envoy.common import NO_LIMIT, as_format_string, duration, share, string_matcher
 from controlplane.envoy.encoding import pack
 from controlplane.envoy.filters import filter_settings
-from controlplane.envoy.guards import challenge
-from controlplane.model import guards
 from controlplane.model.routes import (
     MILLION,
     Branch,
@@ -52,6 +51,7 @@ _REDIRECT_CODES = {
 # In each of these the backend cannot have seen the request.
 _NEVER_DELIVERED = "connect-failure,refused-stream,reset-before-request"
 _UNDELIVERED_RETRIES = 5
+_WEBSOCKET = (ValueMatch("upgrade", "websocket"), ValueMatch(":method", "GET"))
 _COMMANDS = {
     Variable.SCHEME: "%REQ(x-forwarded-proto)%",
     # No command drops the port.
@@ -91,6 +91,11 @@ def rule_routes(rule: Rule, place: Place) -> Iterator[routes.Route]:
         # Envoy draws one number per request for all routes, so the shares are cumulative.
         reached += branch.weight
         match = route_match(rule.match, place.chain, MILLION * reached // total)
+        if branch.max_body_bytes:
+            # Envoy would count all of a WebSocket's messages as one body.
+            upgrade = dataclasses.replace(match, headers=[*match.headers, *map(_header_matcher, _WEBSOCKET)])
+            unlimited = msgspec.structs.replace(branch, max_body_bytes=None)
+            yield from _branch_routes(name, upgrade, rule.match.path, unlimited, place)
         yield from _branch_routes(name, match, rule.match.path, branch, place)
 
 
@@ -157,12 +162,6 @@ def _response_additions(branch: Branch) -> list[core.HeaderValueOption]:
     additions = list(_header_additions(branch.response_headers))
     if isinstance(branch.action, RedirectTo):
         additions.append(_header("location", branch.action.location))
-    for guard in branch.guards:
-        if isinstance(guard, guards.BasicAuth):
-            # Envoy's filter names the URL as the realm, and has no setting for it.
-            additions.append(
-                _header("www-authenticate", (challenge(guard),), _HEADER_ACTIONS.OVERWRITE_IF_EXISTS)
-            )
     return additions
 
 

@@ -4,16 +4,19 @@ import ipaddress
 import re
 from urllib.parse import parse_qs
 
+from msgspec.structs import replace
+
 from controlplane.model.backends import Backend, BackendProtocol, ClientTls
 from controlplane.model.guards import ExternalAuth
 from controlplane.model.templates import Template, Variable, spelled
 from controlplane.model.value import Value
+from controlplane.objects.core import Service, ServicePort
 from controlplane.objects.meta import Key
 from controlplane.translate.backends import find_port, is_routable, service_backend
 from controlplane.translate.ingress import values
 from controlplane.translate.ingress.annotations import Annotations
 from controlplane.translate.ingress.values import Invalid, shown
-from controlplane.translate.inputs import Inputs
+from controlplane.translate.plan import Plan
 
 _URL = re.compile(
     r"(?P<scheme>https?|\$scheme|\$\{scheme\})://(?P<host>\[[0-9a-f:.]+\]|[^/?#:@\[\]]+)"
@@ -32,6 +35,7 @@ _VARIABLES = (
     Variable.PATH,
     Variable.CLIENT_ADDRESS,
 )
+_MAX_ALIASES = 4
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE")
 _UNCOPIABLE = frozenset({"host", "connection", "content-length", "te", "transfer-encoding", "upgrade"})
 _ORIGIN: Template = (Variable.SCHEME, "://", Variable.AUTHORITY)
@@ -50,11 +54,28 @@ _QUESTION_HEADERS: tuple[tuple[str, Template], ...] = (
 )
 
 
-class AuthUrl(Value, frozen=True):
+class Place(Value, frozen=True):
+    hostname: str
+    port: int
     secure: bool
-    hostname: str | None
-    """None is the host that the request came to."""
-    port: int | None
+
+    @property
+    def is_address(self) -> bool:
+        return ":" in self.hostname or self.hostname.replace(".", "").isdigit()
+
+    @property
+    def has_usual_port(self) -> bool:
+        return self.port == (443 if self.secure else 80)
+
+    @property
+    def authority(self) -> str:
+        host = f"[{self.hostname}]" if ":" in self.hostname else self.hostname
+        return host if self.has_usual_port else f"{host}:{self.port}"
+
+
+class AuthUrl(Value, frozen=True):
+    place: Place
+    """With an empty hostname for the host that the request came to."""
     host: Template
     path: Template
 
@@ -89,15 +110,16 @@ def _auth_url(value: str) -> AuthUrl:
     port = int(url["port"]) if url["port"] else None
     path = values.url_template("/" + (url["path"] or "").removeprefix("/"), _VARIABLES)
     secure = url["scheme"].lower() == "https"
+    usual_port = 443 if secure else 80
     if "$" in url["host"]:
         host = values.url_template(url["host"], _OWN_HOST)
         if len(host) > 1 or host[0] not in _OWN_HOST or port not in (None, 80, 443):
             raise Invalid("a client could choose its host", "Use $host alone, or a fixed name.")
-        return AuthUrl(secure, None, None, host, path)
+        return AuthUrl(Place("", usual_port, secure), host, path)
     if "$" in url["scheme"]:
         raise Invalid("$scheme works only with $host", "Write http or https.")
-    authority = url["host"] + (f":{port}" if port else "")
-    return AuthUrl(secure, _remote_hostname(url["host"]), port, (authority,), path)
+    place = Place(_remote_hostname(url["host"]), port or usual_port, secure)
+    return AuthUrl(place, (place.authority,), path)
 
 
 def _remote_hostname(host: str) -> str:
@@ -138,22 +160,40 @@ def _sign_in(value: str, parameter: str) -> Template:
     return (*location, f"{joint}{parameter}=", *_ORIGIN, Variable.ESCAPED_REQUEST_URI)
 
 
-def remote_backend(inputs: Inputs, namespace: str, url: AuthUrl) -> Backend:
-    """A Service's endpoints if the URL names one, and otherwise whatever the name resolves to."""
-    assert url.hostname is not None
-    port = url.port or (443 if url.secure else 80)
-    is_address = ":" in url.hostname or url.hostname.replace(".", "").isdigit()
-    tls = ClientTls(server_name=None if is_address else url.hostname) if url.secure else None
-    if not is_address and (named := _SERVICE_HOST.fullmatch(url.hostname)):
-        service, found = find_port(inputs, named["namespace"] or namespace, named["name"], port)
-        variant = f"sni={url.hostname}" if tls else ""
-        return service_backend(service, found, BackendProtocol.HTTP1, tls, variant=variant)
+def asking(plan: Plan, fleet: str, namespace: str, guard: ExternalAuth, place: Place) -> ExternalAuth:
+    """The guard with its backend: a Service's endpoints if the place is one, or else what DNS gives."""
+    for _ in range(_MAX_ALIASES):
+        named = None if place.is_address else _SERVICE_HOST.fullmatch(place.hostname)
+        tls = ClientTls(server_name=None if place.is_address else place.hostname) if place.secure else None
+        if not named:
+            return replace(
+                guard, backend=plan.use_backend(fleet, _outside(place, tls)), host=(place.authority,)
+            )
+        service, port = find_port(plan.inputs, named["namespace"] or namespace, named["name"], place.port)
+        if not is_alias(service):
+            variant = f"sni={place.hostname}" if tls else ""
+            backend = service_backend(service, port, BackendProtocol.HTTP1, tls, variant=variant)
+            return replace(guard, backend=plan.use_backend(fleet, backend))
+        place = alias_target(service, port, secure=place.secure)
+    raise Invalid("its ExternalName Services name each other in a circle")
+
+
+def is_alias(service: Service) -> bool:
+    return service.spec.type == "ExternalName"
+
+
+def alias_target(service: Service, port: ServicePort, *, secure: bool) -> Place:
+    return Place(_remote_hostname(service.spec.external_name or ""), port.port, secure)
+
+
+def _outside(place: Place, tls: ClientTls | None) -> Backend:
     return Backend(
-        name=f"{url.hostname}/{port}/{'http+tls' if tls else 'http'}+dns",
-        service=Key("Host", "", url.hostname),
-        port=port,
+        name=f"{place.hostname}/{place.port}/{'http+tls' if tls else 'http'}+outside",
+        service=Key("Host", "", place.hostname),
+        port=place.port,
         port_name="",
         protocol=BackendProtocol.HTTP1,
         tls=tls,
-        dns_name=url.hostname,
+        dns_name=place.hostname,
+        outside=True,
     )

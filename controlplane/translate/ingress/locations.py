@@ -34,7 +34,7 @@ from controlplane.translate.ingress.branches import (
     split,
 )
 from controlplane.translate.ingress.classes import ClassStages
-from controlplane.translate.ingress.external_auth import AuthRequest, remote_backend
+from controlplane.translate.ingress.external_auth import AuthRequest, alias_target, asking, is_alias
 from controlplane.translate.ingress.hosts import HostFacts
 from controlplane.translate.ingress.ingresses import IngressStages, service_port
 from controlplane.translate.ingress.offers import Host, HostPath, PathOffer
@@ -51,6 +51,7 @@ from controlplane.translate.ingress.paths import (
 from controlplane.translate.ingress.policy import OPEN, Policy
 from controlplane.translate.ingress.spellings import fixed_start
 from controlplane.translate.ingress.upstream import use_upstream
+from controlplane.translate.ingress.values import Invalid
 from controlplane.translate.patterns import literal
 from controlplane.translate.plan import Plan
 from controlplane.translate.problem import Problem
@@ -265,8 +266,8 @@ class _Builder:
                 raise Problem("Conflict", f"an older Ingress sets another check for host {self._host.name}")
             name = "auth-url"
             external = self._external_auth(access.external_auth) if access.external_auth else None
-        except Problem as problem:
-            notice = closed(name, problem.message)
+        except (Invalid, Problem) as cause:
+            notice = closed(name, str(cause))
             self._ingresses.notices.emit(self._main.origin.object, notice)
             return (), notice.message
         subject = self._check.subject if self._check else None
@@ -274,10 +275,10 @@ class _Builder:
 
     def _external_auth(self, request: AuthRequest) -> ExternalAuth:
         guard = replace(request.guard, headers=request.guard.headers + client_headers(self._check))
-        if request.url.hostname in (None, self._host.name) and request.url.port in (None, 80, 443):
-            return self._on_own_host(guard, secure=request.url.secure)
-        backend = remote_backend(self._plan.inputs, self._main.origin.object.namespace, request.url)
-        return replace(guard, backend=self._plan.use_backend(self._host.fleet, backend))
+        place = request.url.place
+        if place.hostname in ("", self._host.name) and place.has_usual_port:
+            return self._on_own_host(guard, secure=place.secure)
+        return asking(self._plan, self._host.fleet, self._main.origin.object.namespace, guard, place)
 
     def _on_own_host(self, guard: ExternalAuth, *, secure: bool) -> ExternalAuth:
         """Goes straight to the backend of the URL's path, so that no client's Host is ever resolved."""
@@ -292,8 +293,12 @@ class _Builder:
         if edit := _path_edit(offer, matcher):
             parts = re2.fullmatch(edit.pattern, path)
             path = re2.sub(r"\\(\d)", lambda group: parts[int(group[1])] or "", edit.replacement)
-        backend = self._target(offer, offer.policy, secure=secure).backend
-        return replace(guard, backend=backend, path=(path + mark + query, *guard.path[1:]))
+        guard = replace(guard, path=(path + mark + query, *guard.path[1:]))
+        service, port, backend = self._target(offer, offer.policy, secure=secure)
+        if is_alias(service):
+            place = alias_target(service, port, secure=offer.policy.upstream.protocol == "HTTPS")
+            return asking(self._plan, self._host.fleet, service.metadata.namespace, guard, place)
+        return replace(guard, backend=backend)
 
     def _serving(self, wanted: str) -> Iterator[tuple[PathOffer, Matcher]]:
         for path in self._ingresses.paths_of_host.get(self._host):

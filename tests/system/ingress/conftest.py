@@ -1,5 +1,7 @@
 """One replica and one Envoy serve all these tests. Each test replaces the objects that they serve."""
 
+import contextlib
+import functools
 import itertools
 import socket
 
@@ -22,12 +24,25 @@ class Edge:
         self._write([m.ingress_class()])
         self.replica = lab.replica(None, "--from", self._folder, "--allow-external-name")
         self.envoy = lab.envoy(self.replica, ingress_class="holdfast", concurrency=2)
-        self.address = self.envoy.address
-        self.get = self.envoy.get
         with socket.create_connection((self.address, 80)) as probe:
             self.client_address = probe.getsockname()[0]
 
-    def serve(self, *manifests, ingress_class=None, envoy=None):
+    @property
+    def address(self):
+        return self.envoy.address
+
+    def get(self, path="/", **options):
+        return self.envoy.get(path, **options)
+
+    @contextlib.contextmanager
+    def asking(self, envoy):
+        usual, self.envoy = self.envoy, envoy
+        try:
+            yield
+        finally:
+            self.envoy = usual
+
+    def serve(self, *manifests, ingress_class=None):
         """Returns once Envoy serves these objects and no others."""
         marker = f"scene-{next(self._scenes)}.marker"
         self._manifests = [
@@ -37,14 +52,17 @@ class Edge:
             self.certificate(marker, marker),
             ingress("marker", marker, tls=marker, ssl_redirect="false", x_forwarded_prefix=marker),
         ]
+        logged = len(self.replica.log)
         self._write(self._manifests)
         for options in ({}, {"tls": True, "ca": self.ca}):
-            eventually(lambda: self._is_marked(envoy, marker, options))  # noqa: B023
+            eventually(functools.partial(self._is_marked, marker, logged, options))
         for backend in self.backends.values():
             backend.requests.clear()
 
-    def _is_marked(self, envoy, marker, options):
-        response = (envoy() if envoy else self.envoy).get(host=marker, **options)
+    def _is_marked(self, marker, logged, options):
+        if "proxy rejected" in (news := self.replica.log[logged:]):
+            pytest.fail(news)
+        response = self.get(host=marker, **options)
         return response.backend and response.json()["headers"].get("x-forwarded-prefix") == marker
 
     def _write(self, manifests):
