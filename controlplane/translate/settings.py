@@ -3,6 +3,7 @@
 The CRD checks much of this too, but manifests in files never meet it.
 """
 
+import contextlib
 import ipaddress
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple, TypeVar
@@ -52,6 +53,20 @@ def fleet_settings(inputs: Inputs, of_class: ObjectRef | None, own: ObjectRef | 
             _refuse_privileges(found, spec)
             spec = _checked(found, _overlay(spec, found.spec))
     return FleetSettings(spec, _options(spec))
+
+
+def salvaged_options(
+    inputs: Inputs, of_class: ObjectRef | None, own: ObjectRef | None = None
+) -> ProxyOptions:
+    """What listeners go by when `fleet_settings` raises: every value that is valid by itself.
+
+    With the defaults instead, a mistake in any field would turn the PROXY protocol off and fail all traffic.
+    """
+    spec = ProxySettingsSpec()
+    for ref in filter(None, (of_class, own)):
+        with contextlib.suppress(Problem):
+            spec = _overlay(spec, _find(inputs, ref).spec)
+    return _options(spec)
 
 
 def _find(inputs: Inputs, ref: ObjectRef) -> ProxySettings:
@@ -125,10 +140,14 @@ def _checked(source: ProxySettings, spec: ProxySettingsSpec) -> ProxySettingsSpe
             _check_choice("gatewaysMaySet", group, _GUARDED_GROUPS)
         _check_resources(spec.resources)
         _check_service(spec.service)
-        for field, duration in (("drain.delay", spec.drain.delay), ("drain.timeout", spec.drain.timeout)):
-            if duration is not None and _parsed(field, duration_seconds, duration) > _LONGEST_DRAIN:
-                raise ValueError(f"{field}: {duration} is over the limit of 24h")
-        _options(spec)
+        for name, duration in (("drain.delay", spec.drain.delay), ("drain.timeout", spec.drain.timeout)):
+            if duration is not None and _parsed(name, duration_seconds, duration) > _LONGEST_DRAIN:
+                raise ValueError(f"{name}: {duration} is over the limit of 24h")
+        for field in msgspec.structs.fields(spec.timeouts):
+            if (duration := getattr(spec.timeouts, field.name)) is not None:
+                _parsed(f"timeouts.{field.encode_name}", duration_seconds, duration)
+        for cidr in spec.client_address.trusted_proxies or ():
+            _parsed("clientAddress.trustedProxies", _network, cidr)
     except ValueError as error:
         raise Problem(_INVALID, f"{source.key}: {error}") from None
     return spec
@@ -183,23 +202,25 @@ def _network(cidr: str) -> str:
 
 
 def _options(spec: ProxySettingsSpec) -> ProxyOptions:
-    def timeout(field: str, duration: str | None, default: float) -> float:
-        return default if duration is None else _parsed(f"timeouts.{field}", duration_seconds, duration)
+    """Passes over invalid values."""
 
+    def timeout(duration: str | None, default: float) -> float:
+        try:
+            return duration_seconds(duration or "")
+        except ValueError:
+            return default
+
+    trusted = set()
+    for cidr in spec.client_address.trusted_proxies or ():
+        with contextlib.suppress(ValueError):
+            trusted.add(_network(cidr))
     defaults, timeouts = ProxyOptions(), spec.timeouts
-    trusted = spec.client_address.trusted_proxies or ()
     return ProxyOptions(
         proxy_protocol=bool(spec.client_address.proxy_protocol),
-        trusted_proxies=tuple(
-            sorted({_parsed("clientAddress.trustedProxies", _network, c) for c in trusted})
-        ),
+        trusted_proxies=tuple(sorted(trusted)),
         route_tables=spec.route_tables or defaults.route_tables,
         access_log=bool(spec.access_log.enabled),
-        request_headers_timeout=timeout(
-            "requestHeaders", timeouts.request_headers, defaults.request_headers_timeout
-        ),
-        stream_idle_timeout=timeout("streamIdle", timeouts.stream_idle, defaults.stream_idle_timeout),
-        connection_idle_timeout=timeout(
-            "connectionIdle", timeouts.connection_idle, defaults.connection_idle_timeout
-        ),
+        request_headers_timeout=timeout(timeouts.request_headers, defaults.request_headers_timeout),
+        stream_idle_timeout=timeout(timeouts.stream_idle, defaults.stream_idle_timeout),
+        connection_idle_timeout=timeout(timeouts.connection_idle, defaults.connection_idle_timeout),
     )

@@ -7,7 +7,7 @@ import yaml
 from controlplane.objects.gateway import ObjectRef
 from controlplane.objects.settings import ProxySettings, ProxySettingsSpec
 from controlplane.translate.problem import Problem
-from controlplane.translate.settings import fleet_settings
+from controlplane.translate.settings import fleet_settings, salvaged_options
 
 CRD = Path(__file__).parents[3] / "charts/holdfast/crds/proxysettings.yaml"
 
@@ -18,9 +18,9 @@ class Objects(dict):
         return msgspec.convert(document, kind)
 
 
-def resolve(of_class, own):
+def resolve(of_class, own, by=fleet_settings):
     refs = (ObjectRef("holdfast.dev", ProxySettings.KIND, "proxies", ns) for ns in ("edge", "shop"))
-    return fleet_settings(Objects(edge=of_class, shop=own), *refs)
+    return by(Objects(edge=of_class, shop=own), *refs)
 
 
 def test_a_gateways_settings_are_laid_over_its_classs_field_by_field():
@@ -100,6 +100,12 @@ def test_an_invalid_value_is_named_with_its_object(own, complaint):
     assert raised.value.reason == "InvalidParameters"
     assert raised.value.message.startswith("ProxySettings shop/proxies: ")
     assert complaint in raised.value.message
+
+
+def test_a_mistake_in_one_field_leaves_the_others_in_force():
+    own = {"image": "mine", "clientAddress": {"trustedProxies": ["10.0.0.0/8", "lb.example"]}}
+    options = resolve({"clientAddress": {"proxyProtocol": True}, "replicas": -1}, own, by=salvaged_options)
+    assert (options.proxy_protocol, options.trusted_proxies) == (True, ("10.0.0.0/8",))
 
 
 def test_the_crd_has_exactly_the_fields_that_are_read():
