@@ -105,7 +105,11 @@ class Daemon:
         client = await self._open_source()
         namespace = settings.namespace or (client and client.namespace) or "default"
         self.pipeline = Pipeline(
-            self.store, self._translation(namespace, client), self._publish, settings.listen_address
+            self.store,
+            self.source,
+            self._translation(namespace, client),
+            self._publish,
+            settings.listen_address,
         )
         self.pipeline.subscribe(IngressProblemCount().update)
         self._restore(f"{client.installation if client else 'files'} {namespace}")

@@ -1,7 +1,7 @@
 """From the store to the snapshot cache. A pass starts at once; what arrives meanwhile joins the next."""
 
 import asyncio
-import contextlib
+import functools
 import time
 from collections.abc import Callable, Generator, Hashable
 from typing import TypeVar
@@ -14,16 +14,18 @@ from controlplane.model.configuration import Changes, Configuration
 from controlplane.model.fleets import Exposure
 from controlplane.objects.kinds import KINDS
 from controlplane.objects.meta import Key
+from controlplane.objects.source import Source
 from controlplane.objects.store import Store
 from controlplane.translate.inputs import TranslationSettings
-from controlplane.translate.stragglers import Stragglers
+from controlplane.translate.quarantine import Quarantine
 from controlplane.translate.translator import Translator
 from controlplane.xds.resource import SnapshotChanges
 
 T = TypeVar("T")
 
 _SLICE_SECONDS = 0.005
-_STRAGGLER_WAIT_SECONDS = 0.25
+_COMPANION_WAIT_SECONDS = 0.25
+_PATIENCE_SECONDS = 15
 
 _PASS_SECONDS = Histogram(
     "holdfast_translation_seconds",
@@ -38,6 +40,7 @@ class Pipeline:
     def __init__(
         self,
         store: Store,
+        source: Source,
         settings: TranslationSettings,
         publish: Callable[[SnapshotChanges, float], None],
         listen_address: str = ALL_ADDRESSES,
@@ -46,10 +49,11 @@ class Pipeline:
         self.configuration: Configuration | None = None
         """None before the first pass. Its views are live: copy what you need before you await."""
         self._store = store
+        self._source = source
         self._publish = publish
         self._translator = Translator(settings)
         self._renderer = Renderer(listen_address)
-        self._stragglers = Stragglers()
+        self._quarantine = Quarantine(self._translator)
         self._subscribers: list[Callable[[Changes], None]] = []
         self._objects = {key: None for kind in KINDS for key in store.of_kind(kind)}
         self._reports: dict[Hashable, Callable[[], None]] = {}
@@ -57,6 +61,7 @@ class Pipeline:
         self._waiting: list[asyncio.Future[None]] = []
         self._unpublished: Changes | None = None
         self._wake = asyncio.Event()
+        self._holding = asyncio.Event()
         self._in_pass = False
         store.subscribe(self._note_object)
         store.when_complete(self._note_event)
@@ -76,7 +81,8 @@ class Pipeline:
 
     async def settled(self) -> None:
         """Return once all that the store held at the call is published."""
-        if self.configuration is not None and not self._in_pass and not self._wake.is_set():
+        busy = self._in_pass or self._wake.is_set() or self._quarantine.suspects
+        if self.configuration is not None and not busy:
             return
         waiter = asyncio.get_running_loop().create_future()
         self._waiting.append(waiter)
@@ -84,22 +90,28 @@ class Pipeline:
         await waiter
 
     async def run(self) -> None:
-        while True:
-            await self._wake.wait()
-            self._in_pass = True
-            waiting, self._waiting = self._waiting, []
-            try:
-                with _PASS_SECONDS.time():
-                    await self._pass()
-            except BaseException:
-                self._waiting += waiting
-                self._wake.set()
-                raise
-            finally:
-                self._in_pass = False
-            for waiter in waiting:
-                if not waiter.done():
-                    waiter.set_result(None)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._judge_suspects())
+            while True:
+                await self._wake.wait()
+                covered = len(self._waiting)
+                self._in_pass = True
+                try:
+                    with _PASS_SECONDS.time():
+                        await self._pass()
+                except BaseException:
+                    self._wake.set()
+                    raise
+                finally:
+                    self._in_pass = False
+                if self._quarantine.suspects:
+                    self._holding.set()
+                    continue
+                self._holding.clear()
+                for waiter in self._waiting[:covered]:
+                    if not waiter.done():
+                        waiter.set_result(None)
+                del self._waiting[:covered]
 
     def _note_object(self, key: Key) -> None:
         self._objects[key] = None
@@ -117,12 +129,11 @@ class Pipeline:
             self._wake.set()
 
     async def _pass(self) -> None:
-        since = self._oldest_event or time.monotonic()
-        changes = await self._translate()
-        deadline = asyncio.get_running_loop().time() + _STRAGGLER_WAIT_SECONDS
-        while self._stragglers.expected and self.configuration and await self._woken_before(deadline):
-            changes = await self._translate()
-        self._stragglers.give_up()
+        since, self._oldest_event = self._oldest_event or time.monotonic(), None
+        self._wake.clear()
+        changes = await _in_slices(self._translation())
+        # Kept until it is published, so that a pass that fails loses nothing.
+        changes = self._unpublished = self._unpublished.followed_by(changes) if self._unpublished else changes
         self._publish(await _in_slices(self._renderer.render(changes)), since)
         self._unpublished = None
         self.configuration = self._translator.configuration
@@ -130,34 +141,35 @@ class Pipeline:
             log.error("cannot translate; keeping its last result", subject=str(key), exc_info=error)
         for subscriber in self._subscribers:
             subscriber(changes)
-        if self._waiting:
-            self._wake.set()
-
-    async def _woken_before(self, deadline: float) -> bool:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout_at(deadline):
-                await self._wake.wait()
-        return asyncio.get_running_loop().time() < deadline
-
-    async def _translate(self) -> Changes:
-        """Take in what is pending, and return all that is not yet published."""
-        self._wake.clear()
-        self._oldest_event = None
-        changes = await _in_slices(self._translation())
-        self._stragglers.note(changes)
-        self._unpublished = self._unpublished.followed_by(changes) if self._unpublished else changes
-        return self._unpublished
 
     def _translation(self) -> Generator[None, None, Changes]:
         reports, self._reports = self._reports, {}
         for deliver in reports.values():
             deliver()
         # Read in one step, so that the pass sees a state that the store really had.
-        objects, self._objects = [(key, self._store.get(key)) for key in self._objects], {}
-        for key, obj in objects:
-            self._translator.update(key, obj)
-            yield
+        batch, self._objects = {key: self._store.get(key) for key in self._objects}, {}
+        yield from self._quarantine.admit(batch, unchecked=self.configuration is None)
         return (yield from self._translator.run())
+
+    async def _judge_suspects(self) -> None:
+        """No fixed wait is long enough for a watch that is stuck or being reopened, so ask the source."""
+        while True:
+            await self._holding.wait()
+            await asyncio.sleep(_COMPANION_WAIT_SECONDS)
+            if suspects := self._quarantine.suspects:
+                await self._catch_up_within_reason()
+                self._note_report("verdict", functools.partial(self._quarantine.confirm, suspects))
+
+    async def _catch_up_within_reason(self) -> None:
+        """Waits out a whole outage, but not one kind that cannot be read from a server that answers."""
+        async with asyncio.TaskGroup() as tasks:
+            catching_up = tasks.create_task(self._source.catch_up())
+            reachable_seconds = 0
+            while not catching_up.done() and reachable_seconds < _PATIENCE_SECONDS:
+                await asyncio.wait([catching_up], timeout=1)
+                if not catching_up.done():
+                    reachable_seconds = reachable_seconds + 1 if self._source.health().reachable else 0
+            catching_up.cancel()
 
 
 async def _in_slices(work: Generator[None, None, T]) -> T:

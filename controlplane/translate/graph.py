@@ -108,10 +108,15 @@ class Values(Node[K], Generic[K, V]):
             self._before.setdefault(key, held)
         self._wake_readers(key)
 
-    def take_changes(self) -> dict[K, V | None]:
+    def changes(self) -> Iterator[tuple[K, V | None, V | None]]:
+        """Each key that differs from when changes were last taken, with its value then and now."""
         assert self._before is not None
-        before, self._before = self._before, {}
-        return {key: now for key, old in before.items() if (now := self.current.get(key)) != old}
+        return ((key, old, now) for key, old in self._before.items() if (now := self.current.get(key)) != old)
+
+    def take_changes(self) -> dict[K, V | None]:
+        taken = {key: now for key, _, now in self.changes()}
+        self._before = {}
+        return taken
 
 
 class Output(Values[K, V]):

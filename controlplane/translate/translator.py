@@ -1,6 +1,6 @@
 """Objects in, model and status out, at the cost of what changed."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 
 from controlplane.model.backends import Backend, FleetName, TlsMaterial
 from controlplane.model.configuration import Changes, Configuration
@@ -8,6 +8,7 @@ from controlplane.model.fleets import Exposure, ProxyOptions
 from controlplane.model.listeners import Chain, Listener, ListenerKey
 from controlplane.objects.gateway import GATEWAY_GROUP
 from controlplane.objects.meta import Key, KubeObject
+from controlplane.translate.breakages import Breakage, dangling_references
 from controlplane.translate.endpoints import EndpointStages
 from controlplane.translate.gateway.stages import add_gateway_stages
 from controlplane.translate.graph import Failure, Table
@@ -38,6 +39,9 @@ class Translator:
         )
         """Live views, which are whole between passes."""
 
+    def object(self, key: Key) -> KubeObject | None:
+        return self._plan.inputs.by_kind[key.kind].current.get(key)
+
     def update(self, key: Key, obj: KubeObject | None) -> None:
         objects = self._plan.inputs.by_kind[key.kind]
         held = objects.current.get(key)
@@ -56,9 +60,23 @@ class Translator:
     def report_crd_versions(self, versions: frozenset[str]) -> None:
         self._plan.inputs.crd_versions.set(GATEWAY_GROUP, versions)
 
+    def settle(self) -> Iterator[None]:
+        """Work out what the updates change. It pauses often, and inputs must not change until it ends."""
+        return self._plan.graph.settle()
+
+    def new_breakages(self) -> set[Breakage]:
+        """What is broken now and was not at the end of the last `run`."""
+        found: set[Breakage] = {
+            (key, "no endpoints") for key, _, now in self._endpoints.changes() if now == ()
+        }
+        for key, old, status in self._plan.statuses.changes():
+            if dangling := dangling_references(status):
+                found.update((key, message) for message in dangling - dangling_references(old))
+        return found
+
     def run(self) -> Generator[None, None, Changes]:
-        """One pass. It pauses often, and the inputs must not change until it ends."""
-        yield from self._plan.graph.settle()
+        """Settle, and return what has changed since the last call."""
+        yield from self.settle()
         return Changes(
             fleets=self._plan.fleets.take_changes(),
             listeners=self._listeners.take_changes(),

@@ -5,6 +5,7 @@ import pytest
 
 from controlplane import pipeline as pipeline_module
 from controlplane.objects.kinds import KINDS
+from controlplane.objects.source import SourceHealth
 from controlplane.objects.store import Store
 from controlplane.pipeline import Pipeline
 from controlplane.translate.inputs import TranslationSettings
@@ -14,11 +15,21 @@ from tests.unit.translate.scenes import FLEET, NS, decoded
 
 
 class Rig:
+    """It is also the source, which catches up only when a test lets it."""
+
     def __init__(self):
         self.store, self.published = Store(), []
+        self.asked, self.answers, self.reachable = asyncio.Queue(), asyncio.Queue(), True
         self.pipeline = Pipeline(
-            self.store, TranslationSettings(), lambda changes, _: self.published.append(changes)
+            self.store, self, TranslationSettings(), lambda changes, _: self.published.append(changes)
         )
+
+    async def catch_up(self):
+        self.asked.put_nowait(None)
+        self.put(*await self.answers.get())
+
+    def health(self):
+        return SourceHealth(self.reachable)
 
     def put(self, *manifests):
         for manifest in manifests:
@@ -36,11 +47,12 @@ class Rig:
         self.published.clear()
 
     def published_types(self):
-        return [{key.type for key in changes.get(FLEET, {})} for changes in self.published]
+        return [{key.type for key in changes[FLEET]} for changes in self.published if changes.get(FLEET)]
 
 
 @pytest.fixture
-async def rig():
+async def rig(monkeypatch):
+    monkeypatch.setattr(pipeline_module, "_COMPANION_WAIT_SECONDS", 0.001)
     built = Rig()
     task = asyncio.create_task(built.pipeline.run())
     yield built
@@ -78,24 +90,61 @@ async def test_a_burst_of_endpoint_changes_is_one_publication_of_endpoints_alone
     assert rig.published_types() == [{ResourceType.ENDPOINTS}]
 
 
-async def test_a_route_that_overtakes_its_service_is_published_with_it(rig, monkeypatch):
-    monkeypatch.setattr(pipeline_module, "_STRAGGLER_WAIT_SECONDS", 60)
+WHOLE_MOVE = {ResourceType.ROUTES, ResourceType.CLUSTER, ResourceType.ENDPOINTS}
+
+
+async def test_a_route_that_overtakes_its_service_is_published_with_it(rig):
     await rig.serving()
     late_slice, late_service = m.backed_service("next", NS, "10.0.0.2")
     for manifest in (m.http_route("r", NS, service="next"), late_service):
         rig.put(manifest)
         await turns()
-        assert not rig.published
+        assert rig.published_types() == []
     rig.put(late_slice)
     await rig.pipeline.settled()
-    assert rig.published_types()[0] == {ResourceType.ROUTES, ResourceType.CLUSTER, ResourceType.ENDPOINTS}
+    assert rig.published_types() == [WHOLE_MOVE]
 
 
-async def test_a_reference_that_stays_broken_is_waited_for_once(rig, monkeypatch):
+async def test_other_changes_go_on_while_one_is_held(rig):
+    await rig.serving()
+    rig.put(m.http_route("r", NS, service="next"))
+    await rig.asked.get()
+    settled = asyncio.create_task(rig.pipeline.settled())
+    rig.put(m.endpoint_slice("svc", NS, ["10.0.0.9"]))
+    await turns()
+    assert rig.published_types() == [{ResourceType.ENDPOINTS}] and not settled.done()
+    rig.answers.put_nowait(m.backed_service("next", NS, "10.0.0.2"))
+    await settled
+    assert rig.published_types()[1:] == [WHOLE_MOVE]
+
+
+async def test_a_route_that_moves_on_while_the_source_catches_up_is_judged_afresh(rig):
+    await rig.serving()
+    rig.put(m.http_route("r", NS, service="next"))
+    rig.answers.put_nowait([*m.backed_service("next", NS, "10.0.0.2"), m.http_route("r", NS, service="last")])
+    rig.answers.put_nowait(m.backed_service("last", NS, "10.0.0.3"))
+    await rig.pipeline.settled()
+    assert rig.answers.empty() and rig.published_types() == [WHOLE_MOVE]
+
+
+async def test_a_reference_that_is_really_broken_is_published_and_not_held_again(rig):
     await rig.serving()
     rig.put(m.http_route("r", NS, service="never"))
+    rig.answers.put_nowait([])
     await rig.pipeline.settled()
-    monkeypatch.setattr(pipeline_module, "_STRAGGLER_WAIT_SECONDS", 600)
     rig.put(m.http_route("r", NS, service="never", path="/other"))
-    await asyncio.wait_for(rig.pipeline.settled(), 30)
+    await rig.pipeline.settled()
     assert [ResourceType.ROUTES in types for types in rig.published_types()] == [True, True]
+
+
+async def test_a_change_is_held_through_an_outage_but_not_for_a_kind_that_stays_unreadable(rig, monkeypatch):
+    monkeypatch.setattr(pipeline_module, "_PATIENCE_SECONDS", 1)
+    await rig.serving()
+    rig.reachable = False
+    rig.put(m.endpoint_slice("svc", NS, []))
+    settled = asyncio.create_task(rig.pipeline.settled())
+    await asyncio.wait([settled], timeout=1.5)
+    assert rig.published_types() == []
+    rig.reachable = True
+    await settled
+    assert rig.published_types() == [{ResourceType.ENDPOINTS}]

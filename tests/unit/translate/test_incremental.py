@@ -7,6 +7,7 @@ import pytest
 from controlplane.envoy.renderer import Renderer, render
 from controlplane.model.fleets import Exposure
 from controlplane.translate.inputs import TranslationSettings
+from controlplane.translate.quarantine import Quarantine
 from controlplane.translate.translator import Translator, translate
 from tests.lab import Authority
 from tests.lab import manifests as m
@@ -214,3 +215,27 @@ def steps_after(change, routes):
 )
 def test_a_change_takes_as_many_steps_among_many_routes_as_among_few(change):
     assert 0 < steps_after(change, routes=3) == steps_after(change, routes=60)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_whatever_is_held_back_on_the_way_arrives_in_the_end(seed):
+    chance = random.Random(seed)
+    translator, objects = Translator(TranslationSettings()), {}
+    quarantine, holds = Quarantine(translator), 0
+    first = [m.gateway_class(), m.gateway("gw", NS), m.service("svc", NS)]
+    for step in range(80):
+        batch = {
+            obj.key: obj for obj in map(decoded, [chance.choice(MAKERS)(chance.choice)] if step else first)
+        }
+        if step and chance.random() < 0.2:
+            batch[chance.choice(sorted(objects))] = None
+        objects |= batch
+        if step % 9 == 0:
+            quarantine.confirm(quarantine.suspects)
+        finished(quarantine.admit(batch))
+        finished(translator.run())
+        holds += bool(quarantine.suspects)
+    while quarantine.suspects:
+        quarantine.confirm(quarantine.suspects)
+        finished(quarantine.admit({}))
+    assert holds and translator.configuration == translate(filter(None, objects.values()))
