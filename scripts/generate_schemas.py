@@ -79,8 +79,10 @@ class TableBuilder:
             min_size=node.get("minLength") or node.get("minItems") or node.get("minProperties") or 0,
             max_size=node.get("maxLength") or node.get("maxItems") or node.get("maxProperties"),
         )
-        # For built-in kinds these keywords only describe: the API server does not act on them.
-        if self._components is None:
+        if self._components:
+            # Built-in kinds are decoded by Go, and their defaults and list types only describe.
+            schema.null_is_empty = True
+        else:
             schema.defaults = {name: f["default"] for name, f in (fields or {}).items() if "default" in f}
             schema.rules = tuple(_rules(node.get("x-kubernetes-validations", ())))
             if node.get("x-kubernetes-list-type") in ("map", "set"):
@@ -130,6 +132,8 @@ def kubernetes_table() -> str:
         for group in _OPENAPI_NAMES:
             path = f"/openapi/v3/apis/{group}/v1" if group else "/openapi/v3/api/v1"
             components |= cluster.request("GET", path)["components"]["schemas"]
+    # The schema asks for `endpoints`, but the API server does not.
+    components["io.k8s.api.discovery.v1.EndpointSlice"]["required"] = ["addressType"]
     builder = TableBuilder(components)
     for kind, group in GROUPS.items():
         if group in _OPENAPI_NAMES:

@@ -41,6 +41,7 @@ _METADATA_KEY = _Form(
     rf"(?:{_DOMAIN}/)?{_WORD}", 317, "a name of up to 63 characters, after an optional domain/"
 )
 _LABEL_VALUE = _Form(rf"(?:{_WORD})?", 63, "a word of letters, digits, '-', '_' and '.'")
+_CONTROLLER = _Form(rf"{_DOMAIN}/[A-Za-z0-9/._~%!$&'()*+,;=:-]+", 250, "a domain and a path")
 _NAME_FORMS = {"Namespace": _DNS_LABEL, "Service": _DNS_LABEL}
 _NOT_IN_PATHS = ("//", "/./", "/../", "%2f", "%2F")
 _ANNOTATION_BYTES = 256 * 1024
@@ -80,8 +81,6 @@ def _ports(ports: list[Object], path: FieldPath) -> Iterator[Fault]:
         elif name:
             yield from _DNS_LABEL.faults(name, (*path, index, "name"))
         names.add(name)
-        if "port" in port:
-            yield from _port_number(port["port"], (*path, index, "port"))
 
 
 def _service(service: Object) -> Iterator[Fault]:
@@ -94,6 +93,7 @@ def _service(service: Object) -> Iterator[Fault]:
     yield from _ports(ports, ("spec", "ports"))
     numbers = set()
     for index, port in enumerate(ports):
+        yield from _port_number(port["port"], ("spec", "ports", index, "port"))
         number = port["port"], port.get("protocol", "TCP")
         if number in numbers:
             yield invalid(("spec", "ports", index), f"repeats port {number[0]}", "Keep one of the two.")
@@ -149,6 +149,8 @@ def _ingress_class(ingress_class: Object) -> Iterator[Fault]:
     spec = ingress_class.get("spec", {})
     if not spec.get("controller"):
         yield missing(("spec", "controller"))
+    else:
+        yield from _CONTROLLER.faults(spec["controller"], ("spec", "controller"))
     parameters = spec.get("parameters", {})
     if (parameters.get("scope") == "Namespace") != ("namespace" in parameters):
         yield invalid(("spec", "parameters"), "`namespace` and `scope: Namespace` go together", "Give both.")
@@ -158,6 +160,8 @@ def _ingress(ingress: Object) -> Iterator[Fault]:
     spec = ingress.get("spec", {})
     if not spec.get("rules") and "defaultBackend" not in spec:
         yield invalid(("spec",), "needs rules or a defaultBackend", "Add one of them.")
+    if "ingressClassName" in spec:
+        yield from _DNS_NAME.faults(spec["ingressClassName"], ("spec", "ingressClassName"))
     if "defaultBackend" in spec:
         yield from _ingress_backend(spec["defaultBackend"], ("spec", "defaultBackend"))
     for index, tls in enumerate(spec.get("tls", ())):

@@ -25,6 +25,7 @@ class Schema(msgspec.Struct, rename="camel", omit_defaults=True, forbid_unknown_
     max_size: int | None = None
     unique_by: tuple[str, ...] | None = None
     """The fields that tell a list's items apart. Empty means the items themselves."""
+    null_is_empty: bool = False
     rules: tuple[tuple[str, str], ...] = ()
     """CEL, and the message for when it is false."""
 

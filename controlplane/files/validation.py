@@ -63,6 +63,8 @@ class Validation:
         schema = self._schemas[index]
         if schema.type == "any":
             return value
+        if value is None and schema.null_is_empty:
+            value = _TYPES[schema.type][0]()
         kind = type(value)
         if kind not in _TYPES[schema.type]:
             self.faults.append(_wrong_type(schema, value, path))

@@ -93,7 +93,7 @@ def explain(state: State, request: Request, fleet: str | None = None) -> Explana
         )
     elif not any(answer.rule or answer.stream_backends for answer in best):
         notes += _other_hosts(state, request, on_port)
-    url = f"{request.scheme}://{request.authority}{request.headers[':path']}"
+    url = f"{request.scheme}://{request.authority}{request.target}"
     return Explanation(request.method, url, tuple(best), tuple(notes), _related(state, request, best))
 
 

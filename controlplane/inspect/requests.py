@@ -29,12 +29,16 @@ class Request:
     port: int
     path: str
     query: str | None
-    headers: dict[str, str]
-    """By lower-case name, repeats joined, with `:authority` and `:path`."""
+    headers: dict[str, list[str]]
+    """By lower-case name, with `:authority` and `:path`."""
 
     @property
     def authority(self) -> str:
-        return self.headers[":authority"]
+        return self.headers[":authority"][0]
+
+    @property
+    def target(self) -> str:
+        return self.headers[":path"][0]
 
     @property
     def host(self) -> str:
@@ -66,9 +70,9 @@ def parse_request(url: str, method: str = "GET", header_lines: Iterable[str] = (
         written = without_port(written)
     path = normalized_path(_as_sent(parts.path) or "/")
     query = _as_sent(parts.query) if "?" in url.partition("#")[0] else None
-    headers[":authority"] = re.sub(r"\.(?=(:\d*)?$)", "", headers.pop("host", written))
-    headers[":path"] = path if query is None else f"{path}?{query}"
-    headers["x-forwarded-proto"] = parts.scheme
+    headers[":authority"] = [re.sub(r"\.(?=(:\d*)?$)", "", headers.pop("host", [written])[0])]
+    headers[":path"] = [path if query is None else f"{path}?{query}"]
+    headers["x-forwarded-proto"] = [parts.scheme]
     server_name = "" if _is_address(hostname) else hostname.removesuffix(".")
     port = DEFAULT_PORTS[parts.scheme] if port is None else port
     return Request(method.upper(), parts.scheme, server_name, port, path, query, headers)
@@ -77,18 +81,23 @@ def parse_request(url: str, method: str = "GET", header_lines: Iterable[str] = (
 def normalized_path(path: str) -> str:
     """Envoy's normalize_path, and then its merge_slashes."""
     path = _ESCAPED_IN_PATHS.sub(lambda found: f"%{ord(found[0]):02X}", path.replace("\\", "/"))
+    path = re.sub("%[0-9A-Fa-f]{2}", _decoded_if_unreserved, path)
     kept: list[str] = []
     segments = path.split("/")[1:]
     for position, segment in enumerate(segments, 1):
-        dots = re.sub("%2[eE]", ".", segment)
-        if dots not in (".", ".."):
+        if segment not in (".", ".."):
             kept.append(segment)
             continue
-        if dots == ".." and kept:
+        if segment == ".." and kept:
             kept.pop()
         if position == len(segments):
             kept.append("")
     return re.sub("/+", "/", "/" + "/".join(kept))
+
+
+def _decoded_if_unreserved(escape: re.Match[str]) -> str:
+    character = chr(int(escape[0][1:], 16))
+    return character if re.fullmatch(r"[A-Za-z0-9._~-]", character) else escape[0]
 
 
 def mismatches(match: Match, request: Request) -> list[str]:
@@ -99,7 +108,7 @@ def mismatches(match: Match, request: Request) -> list[str]:
     if match.method and match.method != request.method:
         reasons.append(f"the method is {request.method}, not {match.method}")
     for header in match.headers:
-        reasons += _value_mismatch("header", header, request.headers.get(header.name))
+        reasons += _value_mismatch("header", header, request.headers.get(header.name, []))
     for parameter in match.query:
         reasons += _value_mismatch("query parameter", parameter, _first_parameter(request, parameter.name))
     return reasons
@@ -139,31 +148,31 @@ def _path_mismatch(match: PathMatch, path: str) -> str:
     return f"the path is not under {match.value}"
 
 
-def _value_mismatch(what: str, match: ValueMatch, given: str | None) -> list[str]:
-    if given is None:
+def _value_mismatch(what: str, match: ValueMatch, given: list[str]) -> list[str]:
+    """Envoy tries each value of a repeated header by itself."""
+    if not given:
         return [f"the {what} {match.name} is missing"]
-    if compiled(match.value).fullmatch(given) if match.regex else given == match.value:
+    if any(map(compiled(match.value).fullmatch, given)) if match.regex else match.value in given:
         return []
-    return [f"the {what} {match.name} is {given!r}, which does not match"]
+    return [f"the {what} {match.name} is {' and '.join(map(repr, given))}, which does not match"]
 
 
-def _first_parameter(request: Request, name: str) -> str | None:
+def _first_parameter(request: Request, name: str) -> list[str]:
     """Envoy compares names and values as they were sent, without decoding them."""
     for parameter in (request.query or "").split("&"):
         key, _, value = parameter.partition("=")
         if key == name:
-            return value
-    return None
+            return [value]
+    return []
 
 
-def _parsed_headers(lines: Iterable[str]) -> dict[str, str]:
-    headers: dict[str, str] = {}
+def _parsed_headers(lines: Iterable[str]) -> dict[str, list[str]]:
+    headers: dict[str, list[str]] = {}
     for line in lines:
         name, colon, value = line.partition(":")
         if not colon or not _TOKEN.fullmatch(name) or re.search(r"[\x00\r\n\ud800-\udfff]", value):
             raise UserError(f"a header must read NAME: VALUE, not {line!r}")
-        name, value = name.lower(), value.strip(" \t")
-        headers[name] = f"{headers[name]},{value}" if name in headers else value
+        headers.setdefault(name.lower(), []).append(value.strip(" \t"))
     return headers
 
 

@@ -168,7 +168,7 @@ def test_scalars_mean_what_they_mean_to_kubectl(read):
         kind: Service
         metadata: {name: a, labels: {day: 2024-01-02, version: 1.2.3, on: x}}
         spec:
-          ports: [{name: a, port: 0x50}, {name: b, port: 0700}, {name: c, port: 8_080}, {name: d, port: 1e3}]}
+          ports: [{name: a, port: 0x50}, {name: b, port: 0700}, {name: c, port: 8_080}, {name: d, port: 1e3}]
     """)
     service = catalog.get(Key("Service", "default", "a"))
     assert service.metadata.labels == {"day": "2024-01-02", "version": "1.2.3", "true": "x"}

@@ -1,0 +1,82 @@
+"""What leaves the process about the model: the dump, the listing and the checkpoint's copy."""
+
+import asyncio
+import json
+import zlib
+from pathlib import Path
+
+import msgspec
+import pytest
+import yaml
+
+from controlplane.files.manifests import objects_from_yaml
+from controlplane.inspect.keepsake import Keepsake
+from controlplane.inspect.listing import dump, listing
+from controlplane.inspect.state import State
+from controlplane.translate.translator import translate
+from controlplane.xds.cache import SnapshotCache
+from controlplane.xds.checkpoint import Checkpoint
+from tests.lab import Authority
+from tests.lab import manifests as m
+
+EXAMPLES = Path(__file__).parents[3] / "examples"
+NGINX = "nginx.ingress.kubernetes.io/"
+HASH = "qUqP5cyxm6YcTAhz05Hph5gvu9M="
+CERTIFICATE = Authority().issue("a.example")
+
+
+@pytest.fixture(scope="module")
+def configuration():
+    guarded = {NGINX + "auth-type": "basic", NGINX + "auth-secret": "users", NGINX + "limit-rps": "5"}
+    external = {
+        NGINX + "auth-url": "http://wiki.default.svc/check",
+        NGINX + "auth-signin": "https://$host/in",
+    }
+    edit = {"set": [{"name": "Authorization", "value": "Bearer hunter2"}]}
+    rule = m.rule("wiki", filters=[{"type": "RequestHeaderModifier", "requestHeaderModifier": edit}])
+    rule["matches"][0]["headers"] = [{"name": "X-Api-Key", "value": "hunter2"}]
+    objects = [
+        m.tls_secret("tls", "default", CERTIFICATE),
+        m.manifest("v1", "Secret", "users", stringData={"auth": f"ann:{{SHA}}{HASH}"}),
+        m.ingress("a", "default", "a.example", "wiki", tls_secret="tls", annotations=guarded),
+        m.ingress("b", "default", "b.example", "wiki", annotations=external),
+        m.http_route("keyed", "default", "shop", rules=[rule]),
+    ]
+    texts = [(EXAMPLES / name).read_text() for name in ("shop.yaml", "ingress-nginx.yaml")]
+    return translate(objects_from_yaml("\n---\n".join([*texts, yaml.safe_dump_all(objects)])))
+
+
+def test_the_dump_and_the_listing_hold_no_key_hash_or_token(configuration):
+    state = State(configuration)
+    shown = json.dumps(dump(state)) + msgspec.json.encode(listing(state)).decode()
+    assert "BasicAuth" in shown and "authorization" in shown and "BEGIN CERTIFICATE" in shown
+    for secret in (HASH, "hunter2", "PRIVATE KEY", CERTIFICATE.key_pem.splitlines()[1]):
+        assert secret not in shown
+
+
+async def kept(configuration):
+    checkpoint = Checkpoint(SnapshotCache(), None, "test")
+    keepsake = Keepsake(checkpoint)
+    assert keepsake.recall() is None
+    keepsake.update(configuration, configuration)
+    saving = asyncio.create_task(keepsake.run())
+    async with asyncio.timeout(30):
+        while keepsake.recall() is None:
+            await asyncio.sleep(0.01)
+    saving.cancel()
+    await asyncio.gather(saving, return_exceptions=True)
+    return checkpoint, keepsake
+
+
+async def test_the_checkpoints_copy_lists_the_same_and_has_no_certificates(configuration):
+    _, keepsake = await kept(configuration)
+    recalled = keepsake.recall()
+    assert listing(State(recalled)) == listing(State(configuration))
+    assert not recalled.tls_material
+
+
+@pytest.mark.parametrize("damage", [b"not zlib", zlib.compress(b'[["f",80,"*"],{"future":1}]')])
+async def test_a_copy_that_cannot_be_read_is_no_copy(configuration, damage):
+    checkpoint, keepsake = await kept(configuration)
+    checkpoint.attach("model/hosts", damage)
+    assert keepsake.recall() is None
