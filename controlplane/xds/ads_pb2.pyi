@@ -146,10 +146,12 @@ class ConfigSource(_message.Message):
     def __init__(self, ads: _Optional[_Union[Empty, _Mapping]] = ..., initial_fetch_timeout: _Optional[_Union[Empty, _Mapping]] = ..., resource_api_version: _Optional[int] = ...) -> None: ...
 
 class EdsClusterConfig(_message.Message):
-    __slots__ = ("eds_config",)
+    __slots__ = ("eds_config", "service_name")
     EDS_CONFIG_FIELD_NUMBER: _ClassVar[int]
+    SERVICE_NAME_FIELD_NUMBER: _ClassVar[int]
     eds_config: ConfigSource
-    def __init__(self, eds_config: _Optional[_Union[ConfigSource, _Mapping]] = ...) -> None: ...
+    service_name: str
+    def __init__(self, eds_config: _Optional[_Union[ConfigSource, _Mapping]] = ..., service_name: _Optional[str] = ...) -> None: ...
 
 class Cluster(_message.Message):
     __slots__ = ("name", "type", "eds_cluster_config")

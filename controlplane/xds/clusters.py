@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from controlplane.xds.fleet import RETIREMENT_SECONDS, FleetSnapshot
 from controlplane.xds.resource import Resource, ResourceKey, ResourceType
-from controlplane.xds.stand_ins import warming_cluster
-from controlplane.xds.subscription import FOREIGN, LACKING, Subscription
+from controlplane.xds.stand_ins import no_endpoints, warming_cluster
+from controlplane.xds.subscription import LACKING, Subscription
 
 REMOVAL_GRACE = 5.0
 """How long a cluster stays after its last use, for requests that have already picked it."""
@@ -54,18 +54,18 @@ class ClusterLifetimes:
         current = self._fleet.resources[ResourceType.CLUSTER]
         retired = self._fleet.retired
         endpoints = self._subscriptions.get(ResourceType.ENDPOINTS)
-        names = [name for name, held in endpoints.sent.items() if held is FOREIGN] if endpoints else []
-        names += (
-            name
-            for kind, name in retired
+        # Bytes that we retired may be older than the proxy's, so they serve only where nothing else can.
+        kept = {
+            name: resource
+            for (kind, name), resource in retired.items()
             if kind is ResourceType.CLUSTER and (ResourceType.ENDPOINTS, name) not in retired
-        )
-        for name in names:
-            if name not in current and name not in clusters.sent:
-                clusters.sent[name] = retired.get(ResourceKey(ResourceType.CLUSTER, name)) or warming_cluster(
-                    name
-                )
-                self.lingering[name] = None
+        }
+        for name, held in endpoints.sent.items() if endpoints else ():
+            if name not in current and held is not LACKING and held != no_endpoints(name):
+                kept[name] = warming_cluster(name)
+        for name in kept.keys() - clusters.sent.keys():
+            clusters.sent[name] = kept[name]
+            self.lingering[name] = None
 
     def end_long_waits(self, now: float) -> list[str]:
         """Stop waiting for an acknowledgement that one stuck cluster may be keeping from all the others.

@@ -133,7 +133,7 @@ class FleetSnapshot:
         rejection = self.rejections.get(key)
         return rejection is not None and rejection.avoid and rejection.version == resource.version
 
-    def accepted(self, key: ResourceKey, resource: Resource) -> None:
+    def accepted(self, key: ResourceKey, resource: Resource, by: Watcher | None = None) -> None:
         """Record that some proxy holds this version."""
         earlier = self._unproven.get(key)
         if earlier is not None:
@@ -146,6 +146,8 @@ class FleetSnapshot:
         rejection = self.rejections.get(key)
         if rejection is None or resource.version != self.resources[key.type][key.name].version:
             return
+        if by is not None:
+            rejection.refusers.discard(by)
         if rejection.version != resource.version or not rejection.refusers:
             del self.rejections[key]
         elif not rejection.avoid:

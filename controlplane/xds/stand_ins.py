@@ -3,6 +3,9 @@
 from controlplane.xds import ads_pb2
 from controlplane.xds.resource import Resource
 
+NEVER_SENT = "holdfast: kept until unused"
+"""The name of the endpoints that a warming stand-in waits for. Every release must leave it unanswered."""
+
 _EDS = 3
 _API_V3 = 2
 
@@ -22,6 +25,8 @@ def warming_cluster(name: str) -> Resource:
         ads=ads_pb2.Empty(), initial_fetch_timeout=ads_pb2.Empty(), resource_api_version=_API_V3
     )
     cluster = ads_pb2.Cluster(
-        name=name, type=_EDS, eds_cluster_config=ads_pb2.EdsClusterConfig(eds_config=source)
+        name=name,
+        type=_EDS,
+        eds_cluster_config=ads_pb2.EdsClusterConfig(eds_config=source, service_name=NEVER_SENT),
     )
     return Resource.of(cluster.SerializeToString())

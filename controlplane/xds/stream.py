@@ -135,14 +135,15 @@ class Stream:
             self._answered = True
             self._take_verdict(subscription, verdict, request.error)
         if subscription.requested:
+            owed = len(subscription.owed)
             subscription.update(request)
+            if len(subscription.owed) > owed:
+                self._held_answers.add(request.type)
         else:
             holds = bool(request.held or request.version)
             self._differs |= subscription.open(request)
             self._holds_something |= holds
             self._serves_nothing |= request.type is LISTENER and not holds
-            self._held_answers.add(request.type)
-        if request.names and subscription.owed and not self._confirmed:
             self._held_answers.add(request.type)
         self._wake()
 
@@ -159,7 +160,7 @@ class Stream:
                 if kind is CLUSTER and name not in subscription.unsure:
                     self._clusters.warming.pop(name, None)
                 if resource is not None and error is None:
-                    self.fleet.accepted(ResourceKey(kind, name), resource)
+                    self.fleet.accepted(ResourceKey(kind, name), resource, self)
         if error is None:
             return
         metrics.NACKS.labels(self.fleet.id if self._fleet_seen else metrics.UNKNOWN, kind.name.lower()).inc()

@@ -12,6 +12,7 @@ from itertools import islice
 from controlplane.xds.fleet import FleetSnapshot
 from controlplane.xds.messages import Request, Response
 from controlplane.xds.resource import Resource, ResourceKey, ResourceType
+from controlplane.xds.stand_ins import NEVER_SENT
 
 WILDCARD_TYPES = frozenset({ResourceType.CLUSTER, ResourceType.LISTENER, ResourceType.SCOPE})
 
@@ -197,6 +198,7 @@ class Subscription:
             added, dropped = set(request.names), set(request.unsubscribe)
         else:
             names = set(request.names)
+            names.discard(NEVER_SENT)
             if names == self.sent.keys():
                 return
             added, dropped = names - self.sent.keys(), self.sent.keys() - names
@@ -290,9 +292,10 @@ class Subscription:
         for flight in verdict.accepted:
             self._accept(flight)
         if error is None:
-            self._limit = self._limit * 2 if self._limit and self.outgoing else None
-            if self.whole and (self.opaque or self.refused):
-                self._accept_all(verdict)
+            if self._limit is not None:
+                self._limit = self._limit * 2 if self._limit < len(self.outgoing) else None
+            if self.whole:
+                self._accept_all(answered[-1])
         return verdict
 
     def _accept(self, flight: Flight) -> None:
@@ -303,14 +306,15 @@ class Subscription:
                 else:
                     self.unsure[name] = resource or LACKING
 
-    def _accept_all(self, verdict: Verdict) -> None:
+    def _accept_all(self, last: Flight) -> None:
+        """An accepted whole response settles what earlier NACKs left in doubt."""
         self.opaque = False
-        for name in list(self.refused):
-            resource = self.sent.get(name)
-            if resource is not None and resource.version in self.refused[name] and not self.flights:
-                del self.refused[name]
-                self.unsure.pop(name, None)
-                verdict.accepted[-1].changes[name] = resource
+        if self.flights:
+            return
+        for name in self.unsure.keys() & self.sent.keys():
+            last.changes[name] = resource = self.sent[name]
+            self.refused.get(name, set()).discard(resource.version)
+        self.unsure.clear()
 
     def _blame(self, answered: list[Flight], error: str) -> Verdict:
         """Find the bad resources, by their names in the text or else by halving, and send the rest again.
@@ -318,13 +322,14 @@ class Subscription:
         A NACK is no rollback and no acceptance: the other resources in it may or may not be live.
         """
         verdict = Verdict()
-        if self.whole:
-            # Each of these responses holds all the changes of those before it.
-            answered += self.flights
-            self.flights.clear()
-        else:
+        if not self.whole:
             verdict.accepted, answered = answered[:-1], answered[-1:]
         changes = {name: resource for flight in answered for name, resource in flight.changes.items()}
+        if self.whole and self.flights:
+            # The next response holds these changes too, so its answer decides. Send no more until then.
+            self.flights[0].changes = changes | self.flights[0].changes
+            self._limit = self._limit or sys.maxsize
+            return verdict
         suspects = {
             name: resource
             for name, resource in changes.items()
@@ -333,7 +338,7 @@ class Subscription:
         verdict.refused = {name: resource for name, resource in suspects.items() if _names(error, name)}
         if not verdict.refused:
             if not suspects or self._repeats_a_refusal():
-                verdict.accepted += answered
+                self._limit = None
                 return verdict
             if len(suspects) == 1:
                 verdict.refused = suspects
