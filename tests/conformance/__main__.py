@@ -65,7 +65,7 @@ def summarize(suite: Suite, outcomes: dict[str, str]) -> None:
 
 
 def hold(kubeconfig: Path) -> None:
-    user = "" if Path("/proc/self/uid_map").read_text().split()[1] == "0" else " -U --preserve-credentials"
+    user = "" if os.geteuid() == 0 else " -U --preserve-credentials"
     enter = f"nsenter -t {os.getpid()} -n{user}"
     kubectl = f"{enter} {program('kubectl')} --kubeconfig {kubeconfig}"
     print(

@@ -22,6 +22,8 @@ SERVICE_RANGE, LOAD_BALANCER_RANGE = "10.96.0.0/16", "10.97.0.0/16"
 BRIDGE, BRIDGE_ADDRESS, BRIDGE_ADDRESS_V6 = "lab0", "10.245.0.1", "fd00:245::1"
 
 CLONE_NEWNS, CLONE_NEWUSER, CLONE_NEWNET = 0x20000, 0x10000000, 0x40000000
+CAP_SETPCAP, CAP_NET_BIND_SERVICE, CAP_NET_ADMIN, CAP_SYS_CHROOT, CAP_SYS_ADMIN = 8, 10, 12, 18, 21
+CAPABILITY_VERSION_3, PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE = 0x20080522, 47, 2
 _libc = ctypes.CDLL(None, use_errno=True)
 
 # Network namespaces belong to threads. This one is started first, and so stays in the machine's.
@@ -43,8 +45,9 @@ def gain_privileges() -> None:
     try:
         _check(_libc.unshare(CLONE_NEWUSER))
         Path("/proc/self/setgroups").write_text("deny")
-        Path("/proc/self/uid_map").write_text(f"0 {uid} 1")
-        Path("/proc/self/gid_map").write_text(f"0 {gid} 1")
+        Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
+        Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
+        _pass_on_capabilities()
     except OSError as error:
         raise RuntimeError(
             f"cannot make a user namespace ({error}, {threading.active_count()} threads running): run as "
@@ -148,10 +151,21 @@ def _returning_home() -> Iterator[None]:
         os.close(home)
 
 
+def _pass_on_capabilities() -> None:
+    """The user keeps their own id, so child programs get capabilities only from the ambient set."""
+    header = (ctypes.c_uint32 * 2)(CAPABILITY_VERSION_3, 0)
+    sets = (ctypes.c_uint32 * 6)()  # Effective, permitted and inheritable: low words, then high.
+    _check(_libc.capget(header, sets))
+    sets[2] = sets[1]
+    _check(_libc.capset(header, sets))
+    for capability in (CAP_SETPCAP, CAP_NET_BIND_SERVICE, CAP_NET_ADMIN, CAP_SYS_CHROOT, CAP_SYS_ADMIN):
+        _check(_libc.prctl(PR_CAP_AMBIENT, *map(ctypes.c_ulong, (PR_CAP_AMBIENT_RAISE, capability, 0, 0))))
+
+
 def _may_make_namespaces() -> bool:
-    net_admin, sys_admin = 1 << 12, 1 << 21
+    needed = 1 << CAP_NET_ADMIN | 1 << CAP_SYS_ADMIN
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    return int(status["CapEff"], 16) & (net_admin | sys_admin) == net_admin | sys_admin
+    return int(status["CapEff"], 16) & needed == needed
 
 
 def _has_ipv6() -> bool:

@@ -13,7 +13,7 @@ import sys
 CLONE_NEWNS, CLONE_NEWUTS = 0x20000, 0x4000000
 MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
 SYS_MOUNT_SETATTR, AT_FDCWD, AT_RECURSIVE, MOUNT_ATTR_RDONLY = 442, -100, 0x8000, 1
-PR_CAPBSET_DROP, CAP_NET_BIND_SERVICE = 24, 10
+PR_CAPBSET_DROP, PR_CAP_AMBIENT, PR_CAP_AMBIENT_LOWER, CAP_NET_BIND_SERVICE = 24, 47, 3, 10
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -25,6 +25,10 @@ def check(result: int, what: str) -> None:
 
 def mount(source: str, target: str, kind: bytes | None, flags: int) -> None:
     check(libc.mount(os.fsencode(source), os.fsencode(target), kind, ctypes.c_ulong(flags), None), target)
+
+
+def prctl(option: int, *arguments: int) -> None:
+    check(libc.prctl(option, *map(ctypes.c_ulong, (*arguments, 0, 0))), "prctl")
 
 
 def bind(source: str, target: str) -> None:
@@ -87,7 +91,9 @@ def main() -> None:
     os.chroot(root)
     os.chdir("/")
     if not plan["low_ports"]:
-        check(libc.prctl(PR_CAPBSET_DROP, ctypes.c_ulong(CAP_NET_BIND_SERVICE), 0, 0, 0), "prctl")
+        # Root gets it back from the bounding set, and any other user from the ambient set.
+        prctl(PR_CAPBSET_DROP, CAP_NET_BIND_SERVICE, 0)
+        prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_LOWER, CAP_NET_BIND_SERVICE)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.execve(argv[0] if os.path.exists(argv[0]) else executable, argv, plan["env"])
 
