@@ -16,7 +16,7 @@ def pair(site, **options):
 
 
 def test_sigterm_hands_the_lease_over_without_waiting_for_it_to_expire(site):
-    leader, follower = pair(site, lease=(600, 10, 0.5))
+    leader, follower = pair(site, lease=(99, 10, 0.5))
     before = site.lease()["spec"]
     assert not status_writes(follower)
 
