@@ -1,8 +1,8 @@
 """Protobuf encoding of envoy_data_plane messages, driven by their field metadata.
 
-`bytes(message)` builds a validator on every call and writes maps in insertion order. This gives the same
-bytes many times faster, with maps sorted so that equal messages always encode alike. Messages are validated
-when they are built, so a field that is assigned afterwards is not checked.
+`bytes(message)` is slow, and writes maps in insertion order. This gives the same bytes many times faster,
+with maps sorted so that equal messages always encode alike. It raises ValueError for a number that does not
+fit its field, and for a oneof with two members set.
 """
 
 import dataclasses
@@ -21,6 +21,14 @@ _Writer = Callable[[typing.Any], bytes]
 
 _VARINT, _FIXED_64, _DELIMITED, _FIXED_32 = 0, 1, 2, 5
 _ONE_BYTE = [bytes([value]) for value in range(0x80)]
+_RANGES = {
+    betterproto2.TYPE_BOOL: (0, 2),
+    betterproto2.TYPE_ENUM: (-(2**31), 2**31),
+    betterproto2.TYPE_INT32: (-(2**31), 2**31),
+    betterproto2.TYPE_INT64: (-(2**63), 2**63),
+    betterproto2.TYPE_UINT32: (0, 2**32),
+    betterproto2.TYPE_UINT64: (0, 2**64),
+}
 _FIXED_FORMATS = {
     betterproto2.TYPE_DOUBLE: "<d",
     betterproto2.TYPE_FLOAT: "<f",
@@ -33,6 +41,9 @@ _FIXED_FORMATS = {
 
 def encode(message: Message) -> bytes:
     values = message.__dict__
+    for members in _oneofs(type(message)):
+        if len(chosen := [name for name in members if values[name] is not None]) > 1:
+            raise ValueError(f"{type(message).__name__} may have only one of {', '.join(chosen)}")
     return b"".join(
         [
             write(value)
@@ -62,6 +73,15 @@ class _Field(NamedTuple):
 def _fields(message_type: typing.Any) -> tuple[_Field, ...]:
     fields = {field.name: FieldMetadata.get(field) for field in dataclasses.fields(message_type)}
     return tuple(_Field(name, _has_presence(field), _field_writer(field)) for name, field in fields.items())
+
+
+@functools.cache
+def _oneofs(message_type: typing.Any) -> list[list[str]]:
+    groups: dict[str, list[str]] = {}
+    for field in dataclasses.fields(message_type):
+        if group := FieldMetadata.get(field).group:
+            groups.setdefault(group, []).append(field.name)
+    return [members for members in groups.values() if len(members) > 1]
 
 
 def _has_presence(field: FieldMetadata) -> bool:
@@ -107,8 +127,19 @@ def _bare_writer(field: FieldMetadata) -> tuple[int, _Writer]:
         case fixed if fixed in _FIXED_FORMATS:
             layout = struct.Struct(_FIXED_FORMATS[fixed])
             return _FIXED_64 if layout.size == 8 else _FIXED_32, layout.pack
-        case _:
-            return _VARINT, _varint
+        case integer:
+            return _VARINT, _integer_writer(integer)
+
+
+def _integer_writer(proto_type: str) -> _Writer:
+    lowest, limit = _RANGES[proto_type]
+
+    def write(value: int) -> bytes:
+        if not lowest <= value < limit:
+            raise ValueError(f"{value} does not fit a field of type {proto_type}")
+        return _varint(value)
+
+    return write
 
 
 def _wrapper_writer(wrapper: typing.Any) -> _Writer:

@@ -121,3 +121,16 @@ def test_joined_parts_are_the_encoded_parent():
     hosts = [VirtualHost(name="a" * size) for size in (0, 5, 20_000)]
     joined = encode(RouteConfiguration(name="t")) + b"".join(embed(2, encode(host)) for host in hosts)
     assert joined == bytes(RouteConfiguration(name="t", virtual_hosts=hosts))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: RouteMatch(prefix="/", path="/"),
+        lambda: Int64Range(start=2**63),
+        lambda: VirtualHost(request_body_buffer_limit=-1),
+    ],
+)
+def test_a_message_that_the_wire_cannot_carry_is_refused(build):
+    with pytest.raises(ValueError):
+        encode(build())
