@@ -3,6 +3,7 @@
 import asyncio
 import statistics
 import time
+from typing import Any
 
 import grpc
 from controlplane.xds.ads_pb2 import DeltaDiscoveryRequest, DeltaDiscoveryResponse, Node
@@ -30,11 +31,9 @@ class Client:
         self.reading.set()
         self._node = Node(id=f"simulated-{number}", cluster=fleet)
         self._tables = tables
-        self._call: grpc.aio.StreamStreamCall[DeltaDiscoveryRequest, DeltaDiscoveryResponse] = (
-            self.channel.stream_stream(
-                DELTA_METHOD, DeltaDiscoveryRequest.SerializeToString, DeltaDiscoveryResponse.FromString
-            )()
-        )
+        self._call: grpc.aio.StreamStreamCall[Any, DeltaDiscoveryResponse] = self.channel.stream_stream(
+            DELTA_METHOD, DeltaDiscoveryRequest.SerializeToString, DeltaDiscoveryResponse.FromString
+        )()
 
     async def run(self) -> None:
         for kind in WILDCARD_TYPES:

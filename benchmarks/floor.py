@@ -55,6 +55,7 @@ class ReadyMadeServer:
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._acknowledged = {kind: threading.Event() for kind in ResourceType}
         service, method = DELTA_METHOD.lstrip("/").split("/")
+        handler: grpc.RpcMethodHandler[DeltaDiscoveryRequest, bytes]
         handler = grpc.stream_stream_rpc_method_handler(self._stream, DeltaDiscoveryRequest.FromString)
         self._server = grpc.server(
             ThreadPoolExecutor(2),
