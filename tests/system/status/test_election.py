@@ -1,5 +1,6 @@
 """Who writes status, and what goes on whoever does."""
 
+import itertools
 import socket
 import time
 
@@ -43,30 +44,33 @@ def test_with_no_leader_changes_reach_envoy_and_the_next_leader_writes_their_sta
 
 
 def test_thousands_of_changes_on_a_follower_all_arrive_and_cost_one_write_an_object(site):
+    cluster, ns = site.cluster, site.namespace
+    cluster.apply(m.ingress_class(ns, site.ingress_controller))
     replica = site.replica()
-    site.proxy(replica)
-    site.leader()
+    envoy = site.lab.envoy(replica, ingress_class=ns)
+    eventually(lambda: site.accepted("steady"))
     site.wait_until_quiet(0.5)
     names = [f"busy-{number}" for number in range(4)]
+
+    def change(name, number, service):
+        # Each has a new problem to report, and so a new status.
+        unknown = {f"nginx.ingress.kubernetes.io/unknown-{number}": "x"}
+        ingress = m.ingress(name, ns, name, service, annotations=unknown, ingress_class=ns)
+        if number:
+            cluster.request("PUT", cluster.path("Ingress", name, ns), ingress)
+        else:
+            cluster.create(ingress)
+
     with replica.relay.answer(500, method="PUT", path="/leases/"):
         eventually(lambda: not replica.leading)
         began = time.monotonic()
-        for name in names:
-            site.route(name)
-        for number in range(500):
-            rules = [
-                {
-                    "backendRefs": [
-                        {"name": "green" if number == 499 else "blue", "port": 80, "weight": number + 1}
-                    ]
-                }
-            ]
-            for name in names:
-                site.cluster.patch("HTTPRoute", name, site.namespace, {"spec": {"rules": rules}})
-        eventually(lambda: all(site.served(name) == "green" for name in names))
-    eventually(lambda: all(map(site.accepted, names)))
+        for number, name in itertools.product(range(500), names):
+            change(name, number, "green" if number == 499 else "blue")
+        eventually(lambda: all(envoy.get(host=name).backend == "green" for name in names))
+
+    eventually(lambda: len(cluster.request("GET", f"/api/v1/namespaces/{ns}/events")["items"]) == 4)
     site.wait_until_quiet(0.5)
-    assert written(replica, began) == [*names, "gw"]
+    assert written(replica, began) == names
 
 
 def test_a_frozen_leader_writes_nothing_when_it_wakes(site):
