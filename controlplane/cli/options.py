@@ -20,8 +20,9 @@ def flag(name: str, help: str, metavar: str | None = None, panel: str | None = N
 
 
 def seconds(name: str, text: str) -> float:
-    if fraction := re.fullmatch(r"([0-9]{1,5}\.[0-9]{1,6})(ms|h|m|s)", text):
-        return float(fraction[1]) * duration_seconds(f"1{fraction[2]}")
+    # Flags also take the fractions and long numbers that Gateway API's format leaves out.
+    if single := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,6})?)(ms|h|m|s)", text):
+        return float(single[1]) * duration_seconds(f"1{single[2]}")
     try:
         return duration_seconds(text)
     except ValueError as error:

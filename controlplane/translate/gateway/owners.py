@@ -5,7 +5,7 @@ import ipaddress
 import msgspec
 
 from controlplane.model.backends import Certificate
-from controlplane.model.fleets import ProxyOptions, gateway_fleet
+from controlplane.model.fleets import gateway_fleet
 from controlplane.model.status import ClassStatus, Condition
 from controlplane.model.value import Value
 from controlplane.objects.gateway import GATEWAY_GROUP, Gateway, GatewayClass, ListenerSet
@@ -18,7 +18,7 @@ from controlplane.translate.gateway.references import References
 from controlplane.translate.graph import Table
 from controlplane.translate.plan import Plan
 from controlplane.translate.problem import Problem
-from controlplane.translate.settings import fleet_settings
+from controlplane.translate.settings import fleet_settings, salvaged_options
 
 Rank = tuple[int, str, str]
 
@@ -82,11 +82,12 @@ class OwnerStages:
         own_parameters = gateway.spec.infrastructure.parameters_ref
         if own_parameters:
             own_parameters = msgspec.structs.replace(own_parameters, namespace=key.namespace)
-        settings, options, bad_parameters = None, ProxyOptions(), None
+        settings = bad_parameters = None
         try:
             settings, options = fleet_settings(self._inputs, its_class.spec.parameters_ref, own_parameters)
         except Problem as problem:
             bad_parameters = fault_of(problem)
+            options = salvaged_options(self._inputs, its_class.spec.parameters_ref, own_parameters)
         self._plan.options.emit(fleet, options)
         refused = merged([self._unsupported_address(gateway), bad_parameters])
 
