@@ -92,6 +92,7 @@ class Provisioner:
             store.subscribe(self._on_owner)
         if authority:
             authority.subscribe(self._review_all)
+        metrics.FAILING_FLEETS.set_function(self._count_failing)
 
     def update(self, fleets: Mapping[str, Fleet | None]) -> None:
         """The first call holds every fleet."""
@@ -138,10 +139,12 @@ class Provisioner:
             self._applier.forget(Key(kind, *progress.place))
         self._note_strays(progress.place)
         metrics.forget_certificate(fleet_id)
-        if progress.failures:
-            metrics.FAILING_FLEETS.dec()
         if progress.reported is not None:
             self._report(fleet_id, None)
+
+    def _count_failing(self) -> int:
+        # Until our own kinds are listed, which a missing permission can prevent, no fleet is looked after.
+        return sum(each.failures > 0 or not self._listed.is_set() for each in list(self._fleets.values()))
 
     def _review_all(self) -> None:
         for fleet_id in self._fleets:
@@ -182,7 +185,6 @@ class Provisioner:
             failure = error
         if self._fleets.get(fleet_id) is not progress:
             return
-        metrics.FAILING_FLEETS.inc(bool(failure) - bool(progress.failures))
         if failure is None:
             progress.failures, progress.refusal = 0, None
             progress.trouble.ended()

@@ -1,3 +1,6 @@
+{{- $routes := list "httproutes" "grpcroutes" "tlsroutes" "tcproutes" "udproutes" }}
+{{- $withStatus := concat (list "gatewayclasses" "gateways" "listenersets" "backendtlspolicies") $routes }}
+{{- $gatewayApi := append $withStatus "referencegrants" }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -20,33 +23,25 @@ rules:
     resources: [ingressclasses, ingresses]
     verbs: [list, watch]
   - apiGroups: [gateway.networking.k8s.io]
-    resources:
-      - gatewayclasses
-      - gateways
-      - listenersets
-      - httproutes
-      - grpcroutes
-      - tlsroutes
-      - tcproutes
-      - udproutes
-      - referencegrants
-      - backendtlspolicies
+    resources: {{ toJson $gatewayApi }}
     verbs: [list, watch]
   - apiGroups: [holdfast.dev]
     resources: [proxysettings]
     verbs: [list, watch]
+  # For the SupportedVersion condition of a GatewayClass.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames:
+      {{- range $gatewayApi }}
+      - {{ . }}.gateway.networking.k8s.io
+      {{- end }}
+    verbs: [get]
 
   - apiGroups: [gateway.networking.k8s.io]
     resources:
-      - gatewayclasses/status
-      - gateways/status
-      - listenersets/status
-      - httproutes/status
-      - grpcroutes/status
-      - tlsroutes/status
-      - tcproutes/status
-      - udproutes/status
-      - backendtlspolicies/status
+      {{- range $withStatus }}
+      - {{ . }}/status
+      {{- end }}
     verbs: [patch]
   - apiGroups: [networking.k8s.io]
     resources: [ingresses/status]

@@ -54,7 +54,7 @@ class Site:
 
     def __init__(self, installation, **settings):
         self._cluster, self._node = installation.cluster, installation.node
-        self.namespace = namespace = self._cluster.namespace(RESTRICTED)
+        self.namespace = namespace = self._cluster.namespace(labels=RESTRICTED)
         self.fleet = f"gateway/{namespace}/gw"
         self.name = "holdfast-gateway-gw"
         self.tls = {"tls": True, "host": HOSTNAME, "ca": installation.site_ca}

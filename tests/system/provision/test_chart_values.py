@@ -69,8 +69,11 @@ def test_the_api_server_accepts_the_objects_and_serve_knows_the_flags(
 
 
 def test_without_provisioning_nothing_but_status_and_events_can_be_written_in_other_namespaces():
-    writes = {right for right in rights(rendered(*BARE)["ClusterRole"]) if right[0] not in ("list", "watch")}
+    writes = {
+        right for right in rights(rendered(*BARE)["ClusterRole"]) if right[0] not in ("get", "list", "watch")
+    }
     assert {right for right in writes if not right[1].endswith("/status")} == {("create", "events")}
+    assert ("get", "secrets") not in rights(rendered(*BARE)["ClusterRole"])
 
 
 def test_a_supplied_ca_can_only_be_read():

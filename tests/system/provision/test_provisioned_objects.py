@@ -1,6 +1,7 @@
 """What two replicas write to a real API server. No controller runs, so the tests play those that matter."""
 
 import base64
+import time
 
 import pytest
 
@@ -67,10 +68,6 @@ def set_status(cluster, namespace, kind, **status):
     cluster.patch(kind, NAME, namespace, {"status": status}, "status")
 
 
-def writes(*replicas):
-    return sum(replica.metric("holdfast_provision_writes_total") for replica in replicas)
-
-
 def test_a_gateway_gets_objects_that_it_owns_and_that_carry_its_metadata(cluster, namespace, home):
     owner = cluster.apply(gateway(namespace, labels={"team": "shop"}, annotations={"cost": "42"}))
     made = provisioned(cluster, namespace)
@@ -123,10 +120,13 @@ def test_a_replica_that_starts_changes_nothing(lab, cluster, namespace, home):
         )
 
     # With no election, it would write any status that it thought different.
-    newcomer = start_replica(lab, cluster, home, "--disable-leader-election")
+    relay = lab.relay(cluster)
+    newcomer = start_replica(lab, relay, home, "--disable-leader-election")
     fleet = f"gateway/{namespace}/gw"
     eventually(lambda: newcomer.metric("holdfast_certificate_expiry_timestamp_seconds", certificate=fleet))
-    consistently(lambda: writes(newcomer) + newcomer.metric("holdfast_status_writes_total") == 0, 1)
+    seen = time.monotonic()
+    eventually(lambda: time.monotonic() > seen + 1.5 and newcomer.metric("holdfast_status_pending") == 0)
+    assert [(each.path, each.body) for each in relay.requests if each.method != "GET"] == []
 
 
 def test_replicas_that_disagree_do_not_take_turns(lab, cluster, namespace, home, replicas):
