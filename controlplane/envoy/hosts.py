@@ -1,5 +1,6 @@
 """A virtual host as bytes, ready to be joined into a route table."""
 
+from collections import Counter
 from collections.abc import Generator, Iterable
 from typing import NamedTuple
 
@@ -18,11 +19,34 @@ class EncodedHost(NamedTuple):
     clusters: frozenset[str]
 
 
+class _Parts:
+    """A host's encoded rules, with what a change to a few of them need not work out again."""
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self.bodies: dict[Rule, bytes] = {}
+        self.uses: Counter[str] = Counter()
+        """How many of the rules use each cluster."""
+
+    def keep_only(self, rules: Iterable[Rule]) -> Generator[None, None, None]:
+        wanted = set(rules)
+        for rule in set(self.bodies) - wanted:
+            del self.bodies[rule]
+            for cluster in rule.backends():
+                self.uses[cluster] -= 1
+                if not self.uses[cluster]:
+                    del self.uses[cluster]
+        for rule in wanted.difference(self.bodies):
+            self.bodies[rule] = _joined(rule_routes(rule, self.place))
+            self.uses.update(rule.backends())
+            yield
+
+
 class HostEncoder:
     """Remembers the rules of large hosts, so that a change to one of thousands encodes just that one."""
 
     def __init__(self) -> None:
-        self._remembered: dict[HostKey, tuple[Place, dict[Rule, EncodedHost]]] = {}
+        self._remembered: dict[HostKey, _Parts] = {}
 
     def forget(self, key: HostKey) -> None:
         self._remembered.pop(key, None)
@@ -30,23 +54,17 @@ class HostEncoder:
     def encode(self, key: HostKey, host: VirtualHost) -> Generator[None, None, EncodedHost]:
         """Pauses after each rule that it has to encode."""
         place = Place(key.hostname, key.port, host.secure, host.chain)
-        known_place, known = self._remembered.pop(key, (place, {}))
-        if known_place != place:
-            known = {}
-        parts: dict[Rule, EncodedHost] = {}
-        for rule in host.rules:
-            part = known.get(rule)
-            if part is None:
-                part = EncodedHost(_joined(rule_routes(rule, place)), frozenset(rule.backends()))
-                yield
-            parts[rule] = part
-        if len(parts) >= _FEWEST_RULES_TO_REMEMBER:
-            self._remembered[key] = place, parts
+        parts = self._remembered.pop(key, None)
+        if parts is None or parts.place != place:
+            parts = _Parts(place)
+        yield from parts.keep_only(host.rules)
+        if len(parts.bodies) >= _FEWEST_RULES_TO_REMEMBER:
+            self._remembered[key] = parts
         name = key.hostname.encode()
-        body = [embed(_NAME, name), embed(_DOMAINS, name), *(part.body for part in parts.values())]
+        body = [embed(_NAME, name), embed(_DOMAINS, name), *map(parts.bodies.__getitem__, host.rules)]
         if host.chain:
             body.append(_misdirected(host.chain))
-        return EncodedHost(b"".join(body), frozenset().union(*(part.clusters for part in parts.values())))
+        return EncodedHost(b"".join(body), frozenset(parts.uses))
 
 
 def _joined(members: Iterable[routes.Route]) -> bytes:
