@@ -4,6 +4,19 @@ import pytest
 
 from tests.lab import Lab, network, programs
 
+WORKERS = 3
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config):
+    """Runs the whole suite in parallel, since system tests mostly wait. A selection runs in one process."""
+    option = config.option
+    selected = option.file_or_dir or option.keyword or option.usepdb
+    if not selected and not hasattr(config, "workerinput") and getattr(option, "numprocesses", 0) is None:
+        # By file, to share module fixtures, and in order, so that the quick unit tests fill the end.
+        option.numprocesses, option.dist, option.loadscopereorder = WORKERS, "loadfile", False
+    return (yield)
+
 
 def pytest_configure(config):
     # Only the process that xdist starts its workers from has no threads yet. They inherit the rights.
