@@ -23,8 +23,6 @@ from controlplane.model import backends
 from controlplane.model.backends import Backend, BackendProtocol, ClientTls
 from controlplane.xds.resource import Resource
 
-# Import no name that Envoy's API also has, such as Endpoint: pydantic resolves its types in our namespace.
-
 _CONNECT_TIMEOUT_SECONDS = 3
 _BUFFER_BYTES = 32 * 1024
 _UNBOUNDED = 1 << 30

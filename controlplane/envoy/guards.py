@@ -12,6 +12,7 @@ from envoy_data_plane.envoy.extensions.filters.http.header_mutation import v3 as
 from envoy_data_plane.envoy.extensions.filters.http.lua import v3 as lua
 from envoy_data_plane.envoy.extensions.filters.http.rbac import v3 as rbac_filter
 from envoy_data_plane.envoy.extensions.matching.common_inputs.ssl import v3 as ssl_inputs
+from envoy_data_plane.envoy.extensions.rbac.principals.mtls_authenticated import v3 as mtls
 from envoy_data_plane.google import protobuf
 from envoy_data_plane.xds.core import v3 as xds_core
 from envoy_data_plane.xds.type.matcher import v3 as xds_matcher
@@ -32,9 +33,17 @@ def guard_filters(guard: guards.Guard) -> list[core.TypedExtensionConfig]:
     """A route's filters need names of their own: of two with one name, only the last would run."""
     match guard:
         case guards.SourceRanges():
-            return [extension("source_ranges", rbac_filter.Rbac(rules=_source_rules(guard)))]
+            return [extension("source_ranges", _admitting(_in_ranges(guard)))]
         case guards.ClientSubject():
-            return [extension("client_subject", rbac_filter.Rbac(matcher=_subject_matcher(guard.pattern)))]
+            verified = mtls.Config(any_validated_client_certificate=True)
+            filters = [
+                extension("client_verified", _admitting(rbac.Principal(custom=extension("mtls", verified))))
+            ]
+            if guard.pattern:
+                filters.append(
+                    extension("client_subject", rbac_filter.Rbac(matcher=_subject_matcher(guard.pattern)))
+                )
+            return filters
         case guards.BasicAuth():
             check = basic_auth.BasicAuth(users=core.DataSource(inline_bytes=guard.users))
             return [extension("realm", _realm(guard.realm)), extension("basic_auth", check)]
@@ -53,14 +62,16 @@ def _realm(realm: str) -> header_mutation.HeaderMutation:
     return header_mutation.HeaderMutation(mutations=header_mutation.Mutations(response_mutations=edits))
 
 
-def _source_rules(guard: guards.SourceRanges) -> rbac.Rbac:
+def _admitting(client: rbac.Principal) -> rbac_filter.Rbac:
+    policy = rbac.Policy(permissions=[rbac.Permission(any=True)], principals=[client])
+    return rbac_filter.Rbac(rules=rbac.Rbac(policies={"allowed": policy}))
+
+
+def _in_ranges(guard: guards.SourceRanges) -> rbac.Principal:
     conditions = [_from_any(guard.allow) if guard.allow else rbac.Principal(any=True)]
     if guard.deny:
         conditions.append(rbac.Principal(not_id=_from_any(guard.deny)))
-    client = rbac.Principal(and_ids=rbac.PrincipalSet(ids=conditions))
-    return rbac.Rbac(
-        policies={"allowed": rbac.Policy(permissions=[rbac.Permission(any=True)], principals=[client])}
-    )
+    return rbac.Principal(and_ids=rbac.PrincipalSet(ids=conditions))
 
 
 def _from_any(ranges: Iterable[str]) -> rbac.Principal:

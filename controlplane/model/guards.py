@@ -12,9 +12,10 @@ class SourceRanges(Value, frozen=True, tag=True):
 
 
 class ClientSubject(Value, frozen=True, tag=True):
-    """403 unless the regex matches the whole subject of the client's certificate."""
+    """403 unless the client showed a trusted certificate."""
 
-    pattern: str
+    pattern: str | None = None
+    """A regex that the certificate's whole subject must match."""
 
 
 class BasicAuth(Value, frozen=True, tag=True):

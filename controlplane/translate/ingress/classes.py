@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from controlplane.model.backends import Certificate
-from controlplane.model.fleets import Fleet, Port, ProxyOptions, gateway_fleet, ingress_fleet
+from controlplane.model.fleets import Fleet, Port, gateway_fleet, ingress_fleet
 from controlplane.model.status import Effect, Notice
 from controlplane.model.value import Value
 from controlplane.objects.gateway import GATEWAY_GROUP, Gateway, ObjectRef
@@ -15,7 +15,7 @@ from controlplane.translate.ingress.placeholder import placeholder_certificate
 from controlplane.translate.ingress.values import items
 from controlplane.translate.plan import Plan
 from controlplane.translate.problem import Problem
-from controlplane.translate.settings import fleet_settings
+from controlplane.translate.settings import fleet_settings, salvaged_options
 
 ALSO_SERVE = "holdfast.dev/also-serve-classes"
 DEFAULT_CERTIFICATE = "holdfast.dev/default-certificate"
@@ -99,12 +99,12 @@ class ClassStages:
         plan, name, given = self._plan, found.metadata.name, found.spec.parameters
         fleet = ingress_fleet(name)
         notices = []
-        settings, options = None, ProxyOptions()
+        ref = ObjectRef(given.api_group, given.kind, given.name, given.namespace) if given else None
         try:
-            ref = ObjectRef(given.api_group, given.kind, given.name, given.namespace) if given else None
             settings, options = fleet_settings(plan.inputs, ref)
         except Problem as problem:
-            message = f"the parameters of {found.key} are ignored: {problem.message}"
+            settings, options = None, salvaged_options(plan.inputs, ref)
+            message = f"the parameters of {found.key} are invalid: {problem.message}"
             notices.append(Notice(Effect.IGNORED, "InvalidParameters", message, "Correct the parameters."))
         default = placeholder_certificate()
         if secret := found.metadata.annotations.get(DEFAULT_CERTIFICATE, "").strip():

@@ -132,6 +132,9 @@ def read_client_check(annotations: Annotations, inputs: Inputs, namespace: str) 
             trust = trust_bundle(inputs, namespace, name)
     if annotations.closures > before:
         return ClientCheck(None)
+    if mode == "on" and not subject:
+        # The handshake sees to this too, but not on a connection that was opened before the check began.
+        subject = ClientSubject()
     return ClientCheck(trust, mode, 1 if depth is None else depth, subject, pass_certificate)
 
 

@@ -107,7 +107,7 @@ class LocationStage:
         if canaries and not mains:
             remedy = "Give the canary the host, path and pathType of the main Ingress."
             self._notify(canaries[0], Effect.REJECTED, "NoMainIngress", f"no Ingress serves {where}", remedy)
-        elif canaries and canaries[0].policy.access not in (OPEN, mains[0].policy.access):
+        elif canaries and not canaries[0].policy.access.is_met_by(mains[0].policy.access):
             cause = f"a canary has the guards of {mains[0].origin.object}, so other guards cannot be honoured"
             self._notify(canaries[0], Effect.CLOSED, "CanaryClosed", cause, "Remove the canary's own guards.")
             canaries = []

@@ -1,6 +1,6 @@
 """All that an Ingress's annotations ask for."""
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from controlplane.model.guards import BasicAuth, RateLimit, SourceRanges
 from controlplane.model.routes import RedirectTo
@@ -30,6 +30,10 @@ class Access(Value, frozen=True):
     basic_auth: BasicAuth | None = None
     external_auth: AuthRequest | None = None
     client_check: ClientCheck | None = None
+
+    def is_met_by(self, other: "Access") -> bool:
+        """Whether the other has each of these guards."""
+        return all(own in (None, theirs) for own, theirs in zip(astuple(self), astuple(other), strict=True))
 
 
 OPEN = Access()

@@ -34,6 +34,7 @@ from controlplane.translate.ingress.spellings import AMBIGUOUS_PATH
 from controlplane.translate.patterns import literal
 from controlplane.translate.plan import INGRESS_RANK, ChainOffer, Plan
 
+_DEEPEST_CHAIN = 100
 _AMBIGUOUS = Respond(400, "the path could be read as a guarded one")
 
 
@@ -156,7 +157,8 @@ class SiteStages:
                 self._plan.use_tls_material(host.fleet, check.trust),
                 required=check.mode == "on",
                 enforced=check.mode != "optional_no_ca",
-                max_depth=check.depth,
+                # nginx counts the intermediate certificates, and Envoy the root as well.
+                max_depth=min(check.depth + 1, _DEEPEST_CHAIN),
             )
         return Chain(host.name, ServeHttp(), ServerTls(certificates, validation))
 

@@ -25,7 +25,7 @@ AMBIGUOUS_PATH = (
 _TOKEN = re.compile(
     r"""
       (?P<syntax> \(\?(?:P?<\w+>|[a-zA-Z-]*[:)]) | \{[0-9]+(?:,[0-9]*)?\} | \\[AzbB] | [()|*+?^$] )
-    | (?P<set> \[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]])*\] | \\[pP](?:\{\^?\w+\}|\w) | \\x(?:\{\w+\}|\w\w)
+    | (?P<set> \[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]\\])*\] | \\[pP](?:\{\^?\w+\}|\w) | \\x(?:\{\w+\}|\w\w)
              | \\[0-7]{1,3} | \\[a-zA-Z] | \. )
     | \\?(?P<character>.)
     """,
@@ -47,7 +47,7 @@ def regex_spellings(pattern: str) -> str:
     """Matches where the pattern, ignoring case, matches the decoded path. Groups keep their numbers."""
     parts = []
     for token in _TOKEN.finditer(pattern):
-        if token[0] in (r"\Q", r"\C"):
+        if token[0] in (r"\Q", r"\E", r"\C"):
             raise Problem("UnsupportedValue", f"{token[0]} is not supported in a guarded host's paths")
         if token["syntax"]:
             parts.append(token[0])

@@ -136,8 +136,8 @@ def url_template(value: str, allowed: Collection[Variable]) -> Template:
     known = {variable.value[1:]: variable for variable in Variable} | _SYNONYMS
     parts: list[str | Variable] = []
     at = 0
-    if len(value) > 2048:
-        raise Invalid("it is longer than 2048 characters")
+    if len(url_text(value)) > 4096:
+        raise Invalid("it is longer than 4096 bytes")
     for found in _VARIABLE.finditer(value):
         variable = known.get(found[1] or found[2])
         if variable is None or variable not in allowed:

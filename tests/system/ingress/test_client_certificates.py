@@ -1,3 +1,4 @@
+import contextlib
 import datetime
 import ssl
 from urllib.parse import unquote
@@ -7,7 +8,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
 from tests.ingress_objects import ingress, secret
-from tests.lab import Authority
+from tests.lab import Authority, Certificate, Connection
 
 CLIENTS = Authority("clients")
 ANN = CLIENTS.issue("ann")
@@ -91,6 +92,51 @@ def test_match_cn_and_a_revocation_list_narrow_who_gets_in(edge):
     assert edge.get(host="h.test", tls=True, client=ANN).backend == "a"
     assert edge.get(host="h.test", tls=True, client=CLIENTS.issue("bob")).status == 403
     assert refused(edge, host="h.test", client=revoked)
+
+
+class Chained(Certificate):
+    """A client certificate under a line of intermediate authorities, which it sends along."""
+
+    @classmethod
+    def under(cls, intermediates):
+        issuer, chain = CLIENTS, ""
+        for depth in range(intermediates):
+            below = Authority(f"intermediate {depth}")
+            own = below.certificate.x509
+            builder = x509.CertificateBuilder(
+                issuer.certificate.x509.subject,
+                own.subject,
+                own.public_key(),
+                own.serial_number,
+                own.not_valid_before_utc,
+                own.not_valid_after_utc,
+                list(own.extensions),
+            )
+            signed = builder.sign(issuer.certificate.key, hashes.SHA256())
+            issuer, chain = below, signed.public_bytes(serialization.Encoding.PEM).decode() + chain
+        leaf = issuer.issue("ann")
+        made = cls(leaf.x509, leaf.key)
+        made.chain = chain
+        return made
+
+    @property
+    def pem(self):
+        return super().pem + self.chain
+
+
+@pytest.mark.parametrize(("annotations", "deepest"), [({}, 1), ({"auth_tls_verify_depth": 0}, 0)])
+def test_verify_depth_counts_intermediate_authorities(edge, annotations, deepest):
+    serve(edge, **annotations)
+    assert edge.get(host="h.test", tls=True, client=Chained.under(deepest)).backend == "a"
+    assert refused(edge, host="h.test", client=Chained.under(deepest + 1))
+
+
+def test_a_connection_from_before_the_check_does_not_outlive_it(edge):
+    edge.serve(edge.certificate("cert", "h.test"), ingress("web", "h.test", tls="cert"))
+    with contextlib.closing(Connection(edge.address, 443, host="h.test", tls=True)) as earlier:
+        assert earlier.request().backend == "a"
+        serve(edge)
+        assert earlier.request().status == 403
 
 
 def test_a_broken_check_closes_the_whole_host(edge):

@@ -1,0 +1,115 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from controlplane.model.guards import ExternalAuth
+from controlplane.model.routes import Respond
+from controlplane.translate.ingress.annotations import SILENT, Annotations
+from tests.ingress_objects import NAMESPACE, NGINX, ingress, secret, status_of, translated
+from tests.lab import manifests as m
+
+BASE = [m.ingress_class(), m.service("a", NAMESPACE)]
+
+
+def outcome(*others, **annotations):
+    """The branch that serves the Ingress's root over HTTPS, and the effects of its notices."""
+    configuration = translated([*BASE, *others, ingress("web", "h.test", **annotations)])
+    rule = configuration.hosts["ingress/holdfast", 443, "h.test"].rules[-1]
+    return rule.branches[0], [notice.effect for notice in status_of(configuration, "web").notices]
+
+
+@pytest.mark.parametrize(
+    "annotations",
+    [
+        {"auth_url": "http://169.254.0.1/"},
+        {"auth_url": "http://[::1]/"},
+        {"auth_url": "http://app.localhost./"},
+        {"auth_url": "http://user@auth.test/"},
+        {"auth_url": "http://$host.auth.test/"},
+        {"auth_url": "http://$http_x_auth/"},
+        {"auth_url": "http://auth.test/$cookie_a"},
+        {"auth_url": "http://auth.test:99999/"},
+        {"auth_url": "ftp://auth.test/"},
+        {"auth_url": "http://auth.test/", "auth_response_headers": "Host"},
+        {"auth_url": "http://auth.test/", "auth_proxy_set_headers": "headers"},
+        {"auth_signin": "https://auth.test/"},
+        {"enable_global_auth": "true"},
+        {"auth_tls_verify_client": "on"},
+        {"auth_tls_secret": "other/ca"},
+        {"proxy_ssl_secret": "other/ca"},
+        {"proxy_ssl_verify": "on"},
+        {"denylist_source_range": "10.0.0.0/33"},
+        {"denylist_source_range": "fe80::1%eth0"},
+        {"denylist_source_range": "10.0.0.1", "use_regex": "yes"},
+        {"allowlist_source_range": "10.0.0.1," * 10000},
+        {"raw": {"ingress.kubernetes.io/whitelist-source-range": "10.0.0.0/8"}},
+        {"raw": {"nginx.org/basic-auth-secret": "users"}},
+    ],
+    ids=lambda annotations: str(annotations)[:70],
+)
+def test_these_close_the_paths(annotations):
+    branch, effects = outcome(secret("ca", {"ca.crt": "x"}, namespace="other"), **annotations)
+    assert isinstance(branch.action, Respond) and branch.action.status == 503
+    assert effects == ["closed"]
+
+
+@pytest.mark.parametrize(
+    "annotations",
+    [
+        {"ssl_redirect": "maybe"},
+        {"backend_protocol": "FCGI"},
+        {"proxy_read_timeout": "-1"},
+        {"upstream_vhost": "a\r\nx: y"},
+        {"x_forwarded_prefix": "/$1"},
+        {"rewrite_target": "/$arg_x"},
+        {"permanent_redirect": "javascript:alert(1)"},
+        {"app_root": "app"},
+        {"limit_rps": "1e3"},
+        {"affinity": "ip"},
+        {"cors_allow_origins": "*"},
+        {"enable_cors": "true", "cors_allow_origin": "a.test"},
+        {"server_alias": "b.test"},
+    ],
+    ids=str,
+)
+def test_these_are_reported_and_change_nothing(annotations):
+    assert outcome(**annotations) == (outcome()[0], ["ignored"])
+
+
+@pytest.mark.parametrize(
+    "annotations",
+    [
+        {"enable_modsecurity": "false", "enable_global_auth": "False", "satisfy": "all"},
+        {"configuration_snippet": "\n", "rewrite_target": "/", "proxy_body_size": "0"},
+        {"auth_tls_verify_client": "off", "auth_tls_secret": "other/ca"},
+        {"whitelist_source_range": "0.0.0.0/0,::/0"},
+        {"canary": "false", "canary_weight": "10", "cors_allow_origin": "*"},
+        {"raw": {"cert-manager.io/cluster-issuer": "x", "ingress.kubernetes.io/ssl-redirect": "true"}},
+        {"server_snippet": "x", "raw": {"holdfast.dev/ignore-annotations": NGINX + "server-snippet"}},
+    ],
+    ids=str,
+)
+def test_these_ask_for_nothing(annotations):
+    assert outcome(**annotations) == outcome()
+
+
+def test_a_name_that_only_looks_like_a_service_is_resolved_by_dns():
+    lookalike = m.service("example", "com")
+    (guard,) = outcome(lookalike, auth_url="https://example.com/check")[0].guards
+    assert isinstance(guard, ExternalAuth) and guard.backend.startswith("example.com/443/")
+
+
+def test_password_hashes_stay_out_of_a_repr():
+    users = secret("users", {"auth": "ann:{SHA}" + "A" * 27 + "="})
+    assert "AAAA" not in repr(outcome(users, auth_type="basic", auth_secret="users"))
+
+
+def test_the_migration_page_names_every_annotation_that_is_read(monkeypatch):
+    read = set(SILENT)
+    for method in ("option", "guard"):
+        monkeypatch.setattr(Annotations, method, lambda _, name, parse: read.add(name))
+    outcome(auth_url="")
+    page = (Path(__file__).parents[3] / "docs" / "migrating-from-ingress-nginx.md").read_text()
+    assert len(read) > 60
+    assert read - set(re.findall(r"`([a-z-]+)`", page)) == set()
