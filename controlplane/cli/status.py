@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from controlplane.cli.replica_client import AddressFlag, Output, OutputFlag, ask
@@ -97,7 +98,7 @@ def _rejection(rejection: Json) -> tuple[str, ...]:
 
 
 def _print_table(
-    terminal: Terminal, title: str, rows: list[tuple[str, ...]], hide_if_empty: bool = False
+    terminal: Terminal, title: str, rows: Sequence[tuple[str, ...]], hide_if_empty: bool = False
 ) -> None:
     if not rows and hide_if_empty:
         return

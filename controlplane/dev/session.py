@@ -49,7 +49,7 @@ async def run(settings: ServeSettings, envoy: Path, usual_address: bool) -> None
 class _Session:
     def __init__(self, settings: ServeSettings) -> None:
         self._store = Store()
-        self._source = FileSource(settings.manifests or [EXAMPLE], self._store, log_problems=False)
+        self._source = FileSource(settings.manifests or [EXAMPLE], self._store, attended=True)
         self._ports = Ports()
         self.daemon = Daemon(settings, self._store, self._source, self._ports.rebind)
         self._terminal = Terminal(sys.stdout)

@@ -171,7 +171,7 @@ class _Parser:
     def _unusual_key(self, event: Any, depth: int) -> str:
         if type(event) is yaml.MappingStartEvent:
             # `name: {{ .Values.name }}` is valid YAML: a mapping whose key is a mapping.
-            raise template_error(self._first_line + event.start_mark.line)
+            raise template_error(self._line(event))
         key = self._value(event, depth + 1)
         if isinstance(key, dict | list):
             raise self._error(event, "Syntax", "a key must be text, not a list or a mapping")
@@ -218,7 +218,7 @@ class _Parser:
         if depth > self._deepest:
             self._deepest = depth
         if depth >= limits.DEPTH:
-            raise too_deep(self._first_line + event.start_mark.line)
+            raise too_deep(self._line(event))
 
     def _check_tag(self, event: Any) -> None:
         if event.tag != "!" and not event.tag.startswith(_STANDARD_TAG):
@@ -240,4 +240,7 @@ class _Parser:
         self._duplicate = self._error(event, "DuplicateKey", message, "Keep one of the two.")
 
     def _error(self, event: Any, reason: str, message: str, remedy: str = "") -> Unreadable:
-        return Unreadable(self._first_line + event.start_mark.line, reason, message, remedy)
+        return Unreadable(self._line(event), reason, message, remedy)
+
+    def _line(self, event: Any) -> int:
+        return self._first_line + int(event.start_mark.line)

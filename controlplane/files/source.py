@@ -34,7 +34,8 @@ _EMPTIED_GRACE_SECONDS = 2.0
 
 
 class FileSource:
-    def __init__(self, paths: Sequence[Path], store: Store, log_problems: bool = True) -> None:
+    def __init__(self, paths: Sequence[Path], store: Store, attended: bool = False) -> None:
+        """If `attended`, the caller shows the problems, and has no proxies from an earlier run to protect."""
         discovery.require(paths)
         for path in paths:
             if not (path.is_dir() or path.is_file()):
@@ -42,7 +43,7 @@ class FileSource:
         self.catalog = Catalog()
         self._paths = list(paths)
         self._store = store
-        self._log_problems = log_problems
+        self._attended = attended
         self._states: dict[str, Stamp | str] = {}
         """For each file in the catalog, its stamp, or why it could not be looked at."""
         self._touched: set[Key] = set()
@@ -176,7 +177,7 @@ class FileSource:
             self._missed_at_start &= self.catalog.never_whole
         else:
             await _in_slices(self._store_touched())
-            self._missed_at_start = self.catalog.never_whole
+            self._missed_at_start = frozenset() if self._attended else self.catalog.never_whole
             for kind in self._store.unlisted:
                 await asyncio.sleep(0)
                 self._store.replace(kind, list(self._store.of_kind(kind).values()))
@@ -191,7 +192,7 @@ class FileSource:
         self._touched = set()
 
     def _announce(self) -> None:
-        if self._log_problems:
+        if not self._attended:
             problems = [
                 problem for problem in self.catalog.problems() if problem.severity is not Severity.NOTE
             ]

@@ -85,6 +85,7 @@ class _Survey:
         yield from self._never_reached()
 
     def _of_status(self, key: Key, status: statuses.DesiredStatus) -> Iterator[Finding]:
+        field: FieldPath
         match status:
             case statuses.IngressStatus():
                 for notice in status.notices:

@@ -120,7 +120,11 @@ function cards({ serving, source, leader, checkpoint, proxies, fleets, unready_r
   const inSync = proxies.filter((proxy) => proxy.in_sync).length;
   const problems = data.findings.filter(isProblem).length;
   const written = checkpoint.age_seconds === null ? "Not written" : `${age(checkpoint.age_seconds)} old`;
-  const [servingTone, servingText] = { live: ["good", "Live"], checkpoint: ["warn", "From checkpoint"], nothing: ["bad", "Nothing yet"] }[serving];
+  const [servingTone, servingText] = {
+    live: source.reachable ? ["good", "Live"] : ["warn", "Last known"],
+    checkpoint: ["warn", "From checkpoint"],
+    nothing: ["bad", "Nothing yet"],
+  }[serving];
   return [
     ["Serving", servingTone, servingText, unready_reason ?? counted(fleets.length, "fleet")],
     source.type === "files"
@@ -130,7 +134,7 @@ function cards({ serving, source, leader, checkpoint, proxies, fleets, unready_r
       "Leader",
       leader.holder && source.reachable ? "good" : "warn",
       leader.leading ? "This replica" : (leader.holder ?? "None known"),
-      source.reachable ? "only writes status" : "as last seen",
+      "only status waits for one",
     ],
     checkpoint.path
       ? ["Checkpoint", checkpoint.error ? "bad" : "good", written, checkpoint.error ?? (checkpoint.lag_seconds > 2 ? "behind" : "up to date")]
@@ -179,7 +183,7 @@ function explained(answer) {
     ["Result", element(`b.toned.${served ? "good" : "bad"}`, answer.verdict)],
     ["Listener", `${answer.listener ? `${answer.listener}, ` : ""}port ${answer.port} of ${answer.fleet}`],
     rule && ["Rule", [located(rule), ": ", code(rule.match)]],
-    ...(rule?.outcomes ?? []).map((each) => ["Outcome", [outcome(each), each.target && small("to ", each.target)]]),
+    ...(rule?.outcomes ?? []).map((each) => ["Outcome", [outcome(each), each.target && small(each.backend ? "sent as " : "location ", each.target)]]),
     ...answer.stream_backends.map((backend) => ["Backend", [code(backend.service), " ", endpoints(backend)]]),
     ...answer.near_misses.map((miss) => ["Near miss", [located(miss.rule), ": ", code(miss.rule.match), small(miss.reasons.join("; "))]]),
   ];
@@ -193,7 +197,7 @@ async function explain(event) {
   const groups = answer.error ? [[["Error", answer.error]]] : [
     ...answer.answers.map(explained),
     [
-      ...answer.notes.map((note) => ["Note", note]),
+      ...answer.notes.filter((note) => note !== data.caveat).map((note) => ["Note", note]),
       ...answer.findings.map((each) => ["Finding", [each.object && `${each.object}: `, each.cause, small(place(each), " ", each.remedy)]]),
     ],
   ];

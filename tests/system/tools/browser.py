@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tests.lab import eventually, fetch, free_port, programs
 
-WIDTH, HEIGHT = 1400, 1000
+WIDTH, HEIGHT = 1400, 1100
 
 
 class Browser:

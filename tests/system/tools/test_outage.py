@@ -46,12 +46,14 @@ def test_operators_can_see_during_an_outage(lab, cluster, namespace, browser):
         return browser.text("body")
 
     eventually(lambda: status()["leader"]["leading"] and status()["checkpoint"]["age_seconds"] is not None)
-    assert "this replica" in holdfast("status", *address).stdout
+    eventually(lambda: status()["proxies"][0]["in_sync"])
+    before = holdfast("status", *address).stdout
+    assert "this replica" in before and "in sync" in before
     relay.refuse()
     eventually(lambda: not status()["source"]["reachable"])
     shown = holdfast("status", *address)
     assert shown.returncode == 0
-    for words in ("API server unreachable", "Checkpoint written", "HTTPRoute", f"gateway/{namespace}/gw"):
+    for words in ("API server unreachable", "Checkpoint written", "HTTPRoute", "Proxies"):
         assert words in shown.stdout
     assert "last known state" in eventually(explained)
     assert f"gateway/{namespace}/gw" in page()
