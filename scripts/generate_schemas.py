@@ -46,7 +46,7 @@ class TableBuilder:
         self._places: dict[str, int] = {}
 
     def add_kind(self, kind: str, version: str, root: dict[str, Any]) -> None:
-        properties = {**root["properties"], "metadata": _METADATA}
+        properties = {**root["properties"], "apiVersion": _TEXT, "kind": _TEXT, "metadata": _METADATA}
         properties.pop("status", None)
         self._kinds.setdefault(kind, {})[version] = self._place({**root, "properties": properties})
 

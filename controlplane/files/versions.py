@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from controlplane.files.problems import Fault, quoted
-from controlplane.files.validation import nearest
+from controlplane.files.validation import invalid, nearest
 from controlplane.objects.core import SERVICE_NAME_LABEL
 from controlplane.objects.gateway import GATEWAY_GROUP
 from controlplane.objects.kinds import KINDS
@@ -17,11 +17,15 @@ _RENAMED = {
     (GATEWAY_GROUP, "ReferencePolicy"): "ReferenceGrant",
     ("gateway.networking.x-k8s.io", "XListenerSet"): "ListenerSet",
 }
+_TYPE_NAME = re.compile(r"[!-~]*")
 _VERSION = re.compile(r"v1((alpha|beta)[1-9])?")
 
 
 def recognised(api_version: str, kind: str) -> str | Fault | None:
     """Our name for the kind; a fault for a near miss; None for a kind that is none of our business."""
+    for field, text in (("apiVersion", api_version), ("kind", kind)):
+        if not _TYPE_NAME.fullmatch(text):
+            return invalid((field,), "holds a space, or a character that is not ASCII", value=text)
     group, _, version = api_version.rpartition("/")
     name = kind if GROUPS.get(kind) == group else _RENAMED.get((group, kind))
     if name is not None and _VERSION.fullmatch(version) and (group or version == "v1"):

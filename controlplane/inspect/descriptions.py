@@ -166,6 +166,8 @@ def _guards(branch: routes.Branch) -> Iterator[str]:
                     yield f"403 for clients in {', '.join(guard.deny)}"
                 if guard.allow:
                     yield f"403 for clients outside {', '.join(guard.allow)}"
+            case guards.ClientSubject(pattern=None):
+                yield "403 without a verified client certificate"
             case guards.ClientSubject():
                 yield f"403 unless the client certificate's subject matches {guard.pattern}"
             case guards.BasicAuth():

@@ -22,8 +22,8 @@ from controlplane.xds.checkpoint import Checkpoint
 _SECTIONS = ("listeners", "hosts", "backends", "endpoints")
 _ENTRIES_PER_SLICE = 200
 _SHORTEST_PAUSE_SECONDS = 0.5
-_PAUSE_PER_WORK = 100
-"""Holds the copy to one percent of a core, however much changes."""
+_PAUSE_PER_WORK = 500
+"""Holds the copy to 0.2% of a core, however much changes."""
 
 
 class Keepsake:
@@ -51,8 +51,10 @@ class Keepsake:
 
     async def _save(self, section: str) -> float:
         """Returns the seconds of work."""
+        started = time.thread_time()
         entries = iter(dict(getattr(self._configuration, section)).items())
-        encoder, packer, parts, work = msgspec.json.Encoder(), zlib.compressobj(1), [], 0.0
+        encoder, packer, parts = msgspec.json.Encoder(), zlib.compressobj(1), []
+        work = time.thread_time() - started
         while batch := list(itertools.islice(entries, _ENTRIES_PER_SLICE)):
             started = time.thread_time()
             parts.append(packer.compress(encoder.encode_lines(batch)))

@@ -21,7 +21,7 @@ from controlplane.xds.server import AdsServer
 
 _FROM_CHECKPOINT = (
     "This replica has not synced since it started, so this is from its checkpoint: "
-    "it may lack the last seconds of changes, and has no findings."
+    "it may lack the latest changes, and has no findings."
 )
 
 

@@ -8,7 +8,6 @@ import pytest
 from controlplane.dev import EXAMPLE
 from controlplane.files import limits
 from controlplane.files.catalog import load
-from controlplane.files.schema import table
 from controlplane.objects.meta import Key
 from scripts.generate_schemas import TABLES, settings_table
 
@@ -38,6 +37,7 @@ def problems(tmp_path):
         ("addressType:", "adressType:", "rejected", "Did you mean 'addressType'"),
         ("  labels:", "  lables:", "rejected", "Did you mean 'labels'"),
         ("kind: HTTPRoute", "kind: HttpRoute", "rejected", "Did you mean HTTPRoute"),
+        ("kind: HTTPRoute", "kind: \uff28\uff34\uff34\uff30Route", "rejected", "not ASCII"),
         ("kind: HTTPRoute", "Kind: HTTPRoute", "rejected", "Did you mean 'kind'"),
         ("  name: hello", "  nmae: hello", "rejected", "Did you mean 'name'"),
         ("discovery.k8s.io/v1", "discovery.k8s.io/v2", "rejected", "Use discovery.k8s.io/v1"),
@@ -168,4 +168,11 @@ def test_an_oversized_file_is_refused_unread(tmp_path):
 def test_the_packaged_schema_of_proxy_settings_is_that_of_the_chart():
     hint = "run: uv run python -m scripts.generate_schemas settings"
     assert (TABLES / "holdfast.dev.json").read_text() == settings_table(), hint
-    assert "ProxySettings" in table("holdfast.dev").kinds
+
+
+def test_proxy_settings_are_validated_by_their_crd(problems):
+    settings = (
+        "{apiVersion: holdfast.dev/v1alpha1, kind: ProxySettings, metadata: {name: a}, spec: {replicas: 2}}"
+    )
+    assert problems(settings) == []
+    assert problems(settings.replace("replicas", "replica"))[0].remedy == "Did you mean 'replicas'?"
