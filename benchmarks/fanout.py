@@ -6,14 +6,14 @@ import time
 from typing import Any
 
 import grpc
-from controlplane.xds.ads_pb2 import DeltaDiscoveryRequest, DeltaDiscoveryResponse, Node
-from controlplane.xds.wire import DELTA_METHOD
 
 from benchmarks.bench import Bench
 from benchmarks.floor import WILDCARD_TYPES
 from benchmarks.measure import milliseconds_since, resident_megabytes, wait_idle
 from benchmarks.results import Figures
+from controlplane.xds.ads_pb2 import DeltaDiscoveryRequest, DeltaDiscoveryResponse, Node
 from controlplane.xds.resource import ResourceType
+from controlplane.xds.wire import DELTA_METHOD
 from tests.lab import Replica
 
 PROXIES = 200

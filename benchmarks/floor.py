@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
-from controlplane.xds.ads_pb2 import DeltaDiscoveryRequest, DeltaDiscoveryResponse
-from controlplane.xds.wire import DELTA_METHOD
 
 from benchmarks.bench import start_proxy
 from benchmarks.measure import Probe, milliseconds_since, pause, wait_idle
@@ -20,7 +18,9 @@ from controlplane.envoy.renderer import render
 from controlplane.files.manifests import objects_from_yaml
 from controlplane.objects.meta import KubeObject
 from controlplane.translate.translator import translate
+from controlplane.xds.ads_pb2 import DeltaDiscoveryRequest, DeltaDiscoveryResponse
 from controlplane.xds.resource import Resource, ResourceKey, ResourceType
+from controlplane.xds.wire import DELTA_METHOD
 from tests.lab import HOST, Lab, free_port
 from tests.lab.api import Object
 

@@ -118,7 +118,9 @@ def soak(bench: Bench) -> Figures:
         routes = bench.time_new_routes(probe, samples=10**6, seconds=SOAK_MINUTES * 60)
     quarter = len(readings) // 4
     return {
+        "first_quarter_mb": statistics.median(readings[:quarter]),
         "second_quarter_mb": statistics.median(readings[quarter : 2 * quarter]),
+        "third_quarter_mb": statistics.median(readings[2 * quarter : -quarter]),
         "last_quarter_mb": statistics.median(readings[-quarter:]),
         "peak_mb": resident_megabytes(replica, peak=True),
         "routes": len(routes),

@@ -91,6 +91,7 @@ def goals(results: Results) -> list[Goal]:
         ),
         Goal("The same, memory", ratio("peak_mb", ("files", 50_000), ("files", 5000)), 12, "x"),
         Goal("Envoy's throughput lost to split tables", figure("throughput", "loss_percent"), 5, "%"),
+        Goal("The same, over TLS", figure("throughput", "tls_loss_percent"), 5, "%"),
     ]
 
 
