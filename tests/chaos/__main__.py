@@ -3,6 +3,7 @@
 import argparse
 import multiprocessing
 import random
+import signal
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -31,6 +32,7 @@ def main() -> int:
     output.mkdir(parents=True, exist_ok=True)
     print(f"Seeds: {' '.join(map(str, arguments.seed))}. Logs are in {output}", flush=True)
     run_seed = partial(run_isolated, seconds=arguments.minutes * 60, pace=arguments.pace, output=output)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # End at once; the runs die with this process.
     # A new process for each seed, so that each has its own network.
     with ProcessPoolExecutor(
         arguments.jobs, multiprocessing.get_context("spawn"), max_tasks_per_child=1

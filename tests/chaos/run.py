@@ -1,7 +1,10 @@
 """One seed's run: rounds of faults, each followed by healing and a check that all converge."""
 
+import ctypes
 import math
+import os
 import random
+import signal
 import tempfile
 import threading
 import time
@@ -15,6 +18,7 @@ from tests.chaos.timeline import Timeline
 from tests.lab import Lab, isolate
 
 ROUND = 60
+PR_SET_PDEATHSIG = 1
 
 
 @dataclass
@@ -59,6 +63,10 @@ def run(lab: Lab, seed: int, seconds: float, pace: float = 1) -> Outcome:
 
 
 def run_isolated(seed: int, seconds: float, pace: float, output: Path) -> Outcome:
+    # Linux shares the processor out by session, and each program that the lab starts has its own. Without
+    # one, the relays of all seeds would split a single share, and starve on a busy machine.
+    os.setsid()
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     isolate()
     with Lab(Path(tempfile.mkdtemp(prefix=f"seed-{seed}-", dir=output))) as lab:
         return run(lab, seed, seconds, pace)

@@ -17,7 +17,7 @@ from tests.lab.api import ApiClient, Object
 NAMESPACE, GATEWAY = "default", "gw"
 ROUTE_HOST, ENDPOINT_HOST, CERTIFICATE_HOST = "route.example", "endpoint.example", "certificate.example"
 _FIRST_ENDPOINT = ipaddress.ip_address("10.244.64.0")
-_PAUSE = 0.5
+_PAUSE = 0.8
 # How many steps a Service that is no longer used, or a passing route, stays.
 _KEPT = 4
 

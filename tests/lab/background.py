@@ -1,4 +1,4 @@
-"""One event loop in a thread, on which the lab's own servers run while a test blocks."""
+"""Event loops in threads, on which the lab's own servers run while a test blocks."""
 
 import asyncio
 import contextlib
@@ -13,14 +13,14 @@ T = TypeVar("T")
 
 
 @functools.cache
-def _loop() -> asyncio.AbstractEventLoop:
+def _loop(name: str) -> asyncio.AbstractEventLoop:
     loop = asyncio.SelectorEventLoop()
-    threading.Thread(target=loop.run_forever, name="lab", daemon=True).start()
+    threading.Thread(target=loop.run_forever, name=name, daemon=True).start()
     return loop
 
 
-def run(coroutine: Coroutine[Any, Any, T]) -> T:
-    return asyncio.run_coroutine_threadsafe(coroutine, _loop()).result(60)
+def run(coroutine: Coroutine[Any, Any, T], loop: str = "servers") -> T:
+    return asyncio.run_coroutine_threadsafe(coroutine, _loop(loop)).result(60)
 
 
 def reset(writer: asyncio.StreamWriter) -> None:

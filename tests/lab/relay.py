@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import re
 import time
@@ -15,6 +16,9 @@ from tests.lab.cluster import Cluster
 from tests.lab.network import HOST, free_port
 
 Direction = Literal["both", "requests", "responses"]
+
+# A loop of their own, so that a storm of TLS handshakes after an outage delays no backend.
+_run = functools.partial(background.run, loop="relays")
 
 
 @dataclass
@@ -83,7 +87,7 @@ class Relay:
         self._tls = cluster.certificate.server_context()
         self._server: asyncio.Server | None = None
         self._links: set[_Link] = set()
-        background.run(self._listen_unless_refusing())
+        _run(self._listen_unless_refusing())
 
     def kubeconfig(self, user: str = "holdfast", token_file: Path | None = None) -> Path:
         return self.cluster.kubeconfig(user, self.url, token_file)
@@ -135,7 +139,7 @@ class Relay:
             self.faults = [fault for fault in self.faults if not fault.healed.is_set()]
             await self._listen_unless_refusing()
 
-        background.run(heal())
+        _run(heal())
 
     def drop(self) -> None:
         """Resets every open connection."""
@@ -144,7 +148,7 @@ class Relay:
             for link in list(self._links):
                 link.reset()
 
-        background.run(drop())
+        _run(drop())
 
     def close(self) -> None:
         self.refuse()
@@ -157,7 +161,7 @@ class Relay:
                 for link in list(self._links):
                     link.interrupt(fault)
 
-        background.run(add())
+        _run(add())
         return fault
 
     async def _listen_unless_refusing(self) -> None:
@@ -173,6 +177,8 @@ class Relay:
         self._links.add(link)
         try:
             await link.run()
+        except asyncio.CancelledError:
+            pass  # Python 3.11 logs a connection handler that ends cancelled.
         finally:
             self._links.discard(link)
 
@@ -229,7 +235,7 @@ class _Link:
             if not fault.take(request):
                 continue
             if fault.kind == "refuse":
-                self.reset()
+                background.reset(self._writer)
                 raise EOFError
             if fault.kind == "answer":
                 await self._while_silent("responses")
