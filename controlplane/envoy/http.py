@@ -1,7 +1,6 @@
 """The HTTP connection manager, with defaults fit for the edge. Any change here drains connections."""
 
 import functools
-import ipaddress
 from datetime import timedelta
 
 from envoy_data_plane.envoy.config.core import v3 as core
@@ -11,7 +10,7 @@ from envoy_data_plane.envoy.extensions.http.original_ip_detection.xff import v3 
 from envoy_data_plane.envoy.type.matcher import v3 as matcher
 
 from controlplane.envoy.access_logs import request_log
-from controlplane.envoy.common import duration, extension
+from controlplane.envoy.common import cidr_range, duration, extension
 from controlplane.envoy.encoding import pack
 from controlplane.envoy.filters import http_filters
 from controlplane.envoy.tables import route_source
@@ -61,7 +60,6 @@ def connection_manager(port: int, options: ProxyOptions, split: bool) -> listene
 def _trusting(proxies: tuple[str, ...]) -> list[core.TypedExtensionConfig]:
     if not proxies:
         return []
-    networks = (ipaddress.ip_network(each, strict=False) for each in proxies)
-    ranges = [core.CidrRange(address_prefix=str(n.network_address), prefix_len=n.prefixlen) for n in networks]
+    ranges = [cidr_range(each) for each in proxies]
     config = xff.XffConfig(xff_trusted_cidrs=xff.XffTrustedCidrs(cidrs=ranges), skip_xff_append=False)
     return [extension("envoy.http.original_ip_detection.xff", config)]

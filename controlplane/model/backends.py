@@ -61,8 +61,8 @@ class Certificate(Value, frozen=True):
     def __repr__(self) -> str:
         return f"Certificate({self.name!r})"
 
-    def __rich_repr__(self) -> list[object]:
-        return [self.name]
+    def __rich_repr__(self) -> list[tuple[str, str]]:
+        return [("name", self.name)]
 
 
 class TrustBundle(Value, frozen=True):

@@ -26,8 +26,8 @@ class BasicAuth(Value, frozen=True, tag=True):
     def __repr__(self) -> str:
         return f"BasicAuth({self.realm!r})"
 
-    def __rich_repr__(self) -> list[object]:
-        return [self.realm]
+    def __rich_repr__(self) -> list[tuple[str, str]]:
+        return [("realm", self.realm)]
 
 
 class ExternalAuth(Value, frozen=True, tag=True):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from controlplane.model.backends import BackendProtocol
 from controlplane.model.listeners import ForwardStream, StreamTarget
 from controlplane.model.routes import Origin
-from controlplane.model.status import Effect, IngressStatus, Notice
+from controlplane.model.status import Address, Effect, IngressStatus, Notice
 from controlplane.objects.core import Service, ServicePort
 from controlplane.objects.ingress import Ingress, IngressBackend
 from controlplane.objects.meta import Key
@@ -44,7 +44,7 @@ class IngressStages:
     def _status(self, key: Key) -> None:
         if (member := self._members.get(key)) is None:
             return
-        addresses = None
+        addresses: tuple[Address, ...] | None = None
         if member.writes_status and member.served.fleet is None:
             addresses = ()
         elif member.writes_status and member.served.fleet:

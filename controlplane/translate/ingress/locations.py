@@ -210,7 +210,7 @@ class _Builder:
 
     def _outcomes(self, guards: tuple[Guard, ...], *, secure: bool) -> list[Outcome]:
         policy = self._policy
-        outcomes = []
+        outcomes: list[Outcome] = []
         if policy.cors:
             outcomes += (Outcome(when, (policy.cors.answer,), "OPTIONS") for when in policy.cors.preflights)
         edit = _path_edit(self._main, self._matcher)
