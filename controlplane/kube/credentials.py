@@ -84,7 +84,8 @@ class Credentials:
     async def _from_kubeconfig(cls, paths: str) -> "Credentials":
         async def load() -> Configuration:
             configuration = Configuration()
-            await _loader(paths).load_and_set(configuration)
+            # After `kubectl config use-context`, the current context's token is another cluster's.
+            await _loader(paths, loader.current_context["name"]).load_and_set(configuration)
             return configuration
 
         loader = _loader(paths)
@@ -142,13 +143,12 @@ def _usual_kubeconfigs() -> str:
     return os.pathsep.join(path for path in listed if os.path.exists(os.path.expanduser(path)))
 
 
-def _loader(paths: str) -> Any:
+def _loader(paths: str, current: str | None = None) -> Any:
     """Merges as kubectl does: the first file to give a name or a current context wins.
 
     The library's own merger fails on empty and UTF-16 files, and quotes whole entries, keys included,
     in its errors.
     """
-    current = None
     sections: dict[str, dict[str, ConfigNode]] = {"clusters": {}, "contexts": {}, "users": {}}
     for path in map(os.path.expanduser, paths.split(os.pathsep)):
         content = yaml.safe_load(Path(path).read_bytes()) or {}

@@ -20,6 +20,10 @@ class ApiError(Exception):
         self.reason = reason
         self.retry_after = retry_after
 
+    @property
+    def throttled(self) -> bool:
+        return self.status == 429
+
 
 class Unreachable(ApiError):
     """No answer came, or one that is not the API server's. A write may still have been applied."""

@@ -31,6 +31,7 @@ class Heartbeat:
         self._probe = Collection(client, KINDS["Namespace"], "v1", on_late=self._lost)
         self._revision = -1
         self._failures = 0
+        self._was_away = False
         self.answered = False
 
     async def run(self) -> None:
@@ -41,6 +42,8 @@ class Heartbeat:
                 await self._beat()
             except ApiError as error:
                 self._failures += 1
+                # A server that sheds load is still there, and lists would only add to that load.
+                self._was_away |= not error.throttled
                 # One failure may be only a connection that had gone stale.
                 if self._failures > 1:
                     self._lost(error)
@@ -65,8 +68,8 @@ class Heartbeat:
         swallowed = self._probe.asked_at - began_at >= LATE_AFTER
         if swallowed:
             client.abort_connections_silent_since(began_at + LATE_AFTER / 2)
-        was_away = swallowed or self._failures > 0
-        self._failures = 0
+        was_away = swallowed or self._was_away
+        self._failures, self._was_away = 0, False
         self.answered = True
         client.link.answered()
         metrics.REACHABLE.set(1)

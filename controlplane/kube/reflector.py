@@ -16,7 +16,7 @@ import structlog
 
 from controlplane.kube import metrics
 from controlplane.kube.backoff import Backoff
-from controlplane.kube.client import KubeClient
+from controlplane.kube.client import KubeClient, Response
 from controlplane.kube.coalesce import Coalesced
 from controlplane.kube.collection import FIRST_PAGE, Change, Collection, Listing, revision
 from controlplane.kube.errors import ApiError, Gone
@@ -39,6 +39,8 @@ _POLL_PERIOD = 2.0
 _RELIST_PERIOD = 1800.0
 # A failure that a new list mends at once does not count as being cut off.
 _BLIP = 1.5
+# Two watches' time with no sign of being current does, even if nothing has failed yet.
+_STALE = 15.0
 _PUTS_PER_TURN = 500
 
 
@@ -76,7 +78,8 @@ class Reflector:
 
     @property
     def following(self) -> bool:
-        return self._listed_at > -math.inf and time.monotonic() - self._failing_since < _BLIP
+        now = time.monotonic()
+        return now - self._current_at < _STALE and now - self._failing_since < _BLIP
 
     @property
     def staleness(self) -> float | None:
@@ -200,7 +203,7 @@ class Reflector:
         try:
             while ended_at < relist_at:
                 seconds = random.randint(*WATCH_SECONDS)
-                with await collection.open_watch(self._position, seconds) as watch:
+                with await self._reopen(collection, seconds) as watch:
                     if watch.sent_at - ended_at > _LONGEST_GAP:
                         return
                     self._watching = True
@@ -212,6 +215,16 @@ class Reflector:
                 self._recovered()
         finally:
             self._watching = False
+
+    async def _reopen(self, collection: Collection, seconds: int) -> Response:
+        try:
+            return await collection.open_watch(self._position, seconds)
+        except ApiError as error:
+            # A list is the last thing that a server which is shedding load needs.
+            if not error.throttled or error.retry_after >= _LONGEST_GAP:
+                raise
+            await Backoff().wait(error)
+        return await collection.open_watch(self._position, seconds)
 
     def _apply(self, change: Change) -> None:
         key = change.key
@@ -272,7 +285,8 @@ class Reflector:
                 continue
             listed_at = self._listed_at
             try:
-                if await self._agrees_with_server(asked_at) and self._distrusted_at < listed_at:
+                agrees = await self._agrees_with_server(asked_at)
+                if agrees and self._distrusted_at < listed_at == self._listed_at:
                     self._current_at = max(self._current_at, asked_at)
                     return
             except Gone:

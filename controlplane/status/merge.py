@@ -32,6 +32,7 @@ _MOST_ANCESTORS = 16
 _MOST_ADDRESSES = 16
 
 # These belong to the controller that implements the object. Any other type is someone else's.
+# SupportedVersion is left out: a replica that has not read the CRDs yet must not remove it.
 _STANDARD_CONDITIONS = frozenset(
     {
         "Accepted",
@@ -44,7 +45,6 @@ _STANDARD_CONDITIONS = frozenset(
         "Ready",
         "ResolvedRefs",
         "Scheduled",
-        "SupportedVersion",
     }
 )
 _OUR_CONDITIONS = "holdfast.dev/"

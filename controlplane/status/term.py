@@ -8,6 +8,9 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 
+import msgspec
+import structlog
+
 from controlplane.kube.client import MERGE_PATCH, KubeClient, decode
 from controlplane.kube.errors import ApiError, Conflict, NotFound
 from controlplane.kube.outage import Trouble
@@ -23,6 +26,8 @@ from controlplane.status.backlog import Backlog
 from controlplane.status.events import EventSender, event_for
 from controlplane.status.merge import Json, status_patch, withdrawal_patch
 from controlplane.status.pacing import REMEMBERED_FOR, Attempt, Outcome
+
+log = structlog.get_logger()
 
 # Enough to keep the server busy while each write waits for etcd's disk.
 _WRITERS = 16
@@ -124,7 +129,12 @@ class Term:
             context.events.want(obj.key, events)
             if desired is None:
                 return withdrawal_patch(obj, context.left_behind.on(obj.key))
-        return status_patch(obj, desired, context.gateway_controller, now)
+        try:
+            return status_patch(obj, desired, context.gateway_controller, now)
+        except (AttributeError, KeyError, TypeError, msgspec.ValidationError) as error:
+            # Only a CRD with a looser schema than Gateway API's lets such a status in.
+            log.warning("status left alone, it is malformed", object=str(obj.key), error=repr(error))
+            return {}
 
     async def _write(self, key: Key, version: str, patch: Json) -> tuple[Outcome, ApiError | None]:
         self._in_flight[key] = time.monotonic()

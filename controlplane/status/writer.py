@@ -1,6 +1,8 @@
 """Knows the status that every object should have, and writes it while the election lets it."""
 
 import asyncio
+import math
+import time
 from collections.abc import Awaitable, Callable, Mapping
 
 from controlplane.kube.client import KubeClient
@@ -15,6 +17,7 @@ from controlplane.status.addresses import LeftBehind
 from controlplane.status.events import EventSender
 from controlplane.status.term import Context, Term
 
+_LONGEST_CATCH_UP = 5.0
 _KINDS_WITH_STATUS = tuple(name for name, kind in KINDS.items() if issubclass(kind.type, ObjectWithStatus))
 
 
@@ -47,6 +50,7 @@ class StatusWriter:
             Trouble(client.link, "cannot write status", "writing status again"),
         )
         self._catch_up = catch_up
+        self._catching_up_since = math.inf
         self._translated = asyncio.Event()
         self._term: Term | None = None
         store.subscribe(self._object_changed)
@@ -58,8 +62,10 @@ class StatusWriter:
 
     @property
     def failing(self) -> bool:
-        """Whether writes fail whatever the object."""
-        return self._term is not None and self._term.failing
+        """Whether writes fail whatever the object, or cannot begin."""
+        if self._term is None:
+            return time.monotonic() - self._catching_up_since > _LONGEST_CATCH_UP
+        return self._term.failing
 
     def update(self, statuses: Mapping[Key, DesiredStatus | None]) -> None:
         """Take one pass of translation. The first holds everything."""
@@ -78,7 +84,11 @@ class StatusWriter:
         """Look at every object, and then at each change, until cancelled."""
         await self._translated.wait()
         # With an older view than the last leader's, we would undo its writes.
-        await self._catch_up()
+        self._catching_up_since = time.monotonic()
+        try:
+            await self._catch_up()
+        finally:
+            self._catching_up_since = math.inf
         term = self._term = Term(self._context, may_write)
         try:
             for kind in _KINDS_WITH_STATUS:

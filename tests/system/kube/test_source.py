@@ -4,6 +4,7 @@ import base64
 import concurrent.futures
 import json
 import os
+import re
 import time
 from pathlib import Path
 
@@ -50,7 +51,7 @@ def fill_two_pages(cluster, namespace):
 
 
 def lists(relay, plural, since=0.0):
-    return [r for r in relay.requests if f"/{plural}?" in r.path and "limit=" in r.path and r.time >= since]
+    return [r for r in relay.requests if re.search(rf"/{plural}\?.*limit=", r.path) and r.time >= since]
 
 
 def test_the_store_is_incomplete_while_any_one_list_is_late(relay, follow):
@@ -212,6 +213,15 @@ def test_retry_after_is_honoured(relay, follow):
     follow()
     first, second, *_ = (request for request in relay.requests if "/services?" in request.path)
     assert second.time - first.time >= 2
+
+
+def test_passing_throttling_causes_no_lists(relay, follow):
+    follow()
+    began = time.monotonic()
+    relay.answer(429, retry_after=1, path=r"/namespaces\?fieldSelector", times=1)
+    refusal = relay.answer(429, retry_after=1, path="watch=true", times=1)
+    eventually(lambda: refusal.hits)
+    consistently(lambda: not lists(relay, "[^?]*", began), 2)
 
 
 def sockets_to(port):

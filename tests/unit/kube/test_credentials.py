@@ -102,6 +102,17 @@ async def test_a_pod_rereads_its_token_and_survives_a_half_written_one(monkeypat
         assert found.authorization == expected
 
 
+async def test_a_switch_of_context_does_not_send_us_another_clusters_token(kubeconfig):
+    path = kubeconfig()
+    found = await Credentials.find(path)
+    config = json.loads(path.read_text())
+    config["users"].append({"name": "other", "user": {"token": "other"}})
+    config["contexts"].append({"name": "other", "context": {"cluster": "c", "user": "other"}})
+    path.write_text(json.dumps(config | {"current-context": "other"}))
+    await found.reread()
+    assert found.authorization == "Bearer hush"
+
+
 def plugin(token_file):
     reply = json.dumps({"apiVersion": "v1", "kind": "ExecCredential", "status": {"token": "TOKEN"}})
     script = f"print({reply!r}.replace('TOKEN', open({str(token_file)!r}).read()))"
