@@ -15,13 +15,18 @@ _MAX_HEADER_VALUE_BYTES = 16384
 
 _QUIET = re2.Options()
 _QUIET.log_errors = False
+_AS_ENVOY = re2.Options()
+_AS_ENVOY.log_errors = False
+_AS_ENVOY.encoding = re2.Options.Encoding.LATIN1
 
 
 def checked_regex(pattern: str) -> str:
     if not pattern:
         raise Problem("UnsupportedValue", "a regular expression is empty")
     try:
-        size = re2.compile(pattern, _QUIET).programsize
+        re2.compile(pattern, _QUIET)
+        # Envoy reads a pattern as Latin-1, in which an escape such as \x{100} is an error.
+        size = re2.compile(pattern.encode(), _AS_ENVOY).programsize
     except re2.error as error:
         cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
         raise Problem("UnsupportedValue", f"{pattern!r} is not a valid RE2 expression: {cause}") from None

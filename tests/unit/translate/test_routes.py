@@ -61,7 +61,7 @@ def test_a_listener_with_a_broken_certificate_does_not_pass_its_host_to_a_broade
     assert rules(translated(route("r"), listeners=listeners), "a.example", 443) == ()
 
 
-@pytest.mark.parametrize("pattern", ["(", "(?=lookahead)", "(a{100}){30}", "[a-z]{900}\\pL{200}"])
+@pytest.mark.parametrize("pattern", ["(", "(?=lookahead)", "(a{100}){30}", "[a-z]{900}\\pL{200}", "\\x{100}"])
 def test_a_regex_that_envoy_would_refuse_drops_only_its_rule(pattern):
     bad = m.rule("svc", matches=[{"path": {"type": "RegularExpression", "value": pattern}}])
     configuration = translated(
