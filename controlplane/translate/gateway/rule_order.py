@@ -1,0 +1,45 @@
+"""A host's rules in order of precedence, kept in order as routes come and go."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from operator import itemgetter
+from typing import Any
+
+from controlplane.model.routes import Rule
+from controlplane.translate.gateway.routes import Offer
+
+_Rank = tuple[Any, ...]
+_MOST_INSERTIONS = 100
+
+
+class RuleOrder:
+    """The result depends only on the offers given. Sorting thousands afresh would take tens of ms."""
+
+    def __init__(self) -> None:
+        self._offers: set[Offer] = set()
+        self._ranks: list[_Rank] = []
+        self._rules: list[Rule] = []
+
+    def rules(self, offers: Iterable[Offer]) -> tuple[Rule, ...]:
+        """Takes at most one offer for each route."""
+        before, self._offers = self._offers, set(offers)
+        gone, new = before - self._offers, self._offers - before
+        if len(gone) + len(new) > _MOST_INSERTIONS:
+            ranked = sorted(_ranked(self._offers), key=itemgetter(0))
+            self._ranks, self._rules = [rank for rank, _ in ranked], [rule for _, rule in ranked]
+            return tuple(self._rules)
+        for rank, _ in _ranked(gone):
+            at = bisect_left(self._ranks, rank)
+            del self._ranks[at], self._rules[at]
+        for rank, rule in _ranked(new):
+            at = bisect_left(self._ranks, rank)
+            self._ranks.insert(at, rank)
+            self._rules.insert(at, rule)
+        return tuple(self._rules)
+
+
+def _ranked(offers: Iterable[Offer]) -> Iterator[tuple[_Rank, Rule]]:
+    """Ties go to the older route, and then to the earlier rule."""
+    for offer in offers:
+        for position, (precedence, rule) in enumerate(offer.rules):
+            yield (offer.specificity, precedence, offer.seniority, offer.route, position), rule
