@@ -5,12 +5,15 @@ import enum
 import gc
 import signal
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from controlplane.cli import options
 from controlplane.cli.options import flag
 from controlplane.errors import UserError
 from controlplane.settings import ServeSettings, all_addresses, unique_identity
+
+if TYPE_CHECKING:
+    from controlplane.pipeline import Pipeline
 
 EXAMPLES = """Examples:
 
@@ -194,5 +197,25 @@ async def _serve_until_signalled(settings: ServeSettings) -> None:
 
     gc.freeze()
     gc.enable()
-    async with Daemon(settings):
+    async with Daemon(settings) as daemon:
+        _freeze_the_first_state(daemon.pipeline)
         await stopping.wait()
+
+
+def _freeze_the_first_state(pipeline: "Pipeline") -> None:
+    """A full collection looks at all that is not frozen, which at 5,000 routes stalls the loop for 100 ms.
+
+    Freezing ends with the first pass, since a frozen object that dies in a cycle is never freed.
+    """
+
+    def freeze_survivors(phase: str, details: dict[str, int]) -> None:
+        if phase == "stop" and details["generation"] == 2:
+            gc.freeze()
+
+    def finish(_: object) -> None:
+        if freeze_survivors in gc.callbacks:
+            gc.callbacks.remove(freeze_survivors)
+            gc.freeze()
+
+    gc.callbacks.append(freeze_survivors)
+    pipeline.subscribe(finish)
