@@ -69,7 +69,7 @@ class HandOver:
 
     def __init__(self) -> None:
         self._cut_off_since: float | None = None
-        self._tries: dict[tuple[str, str], tuple[int, float]] = {}
+        self._tries: dict[tuple[str, str, str], tuple[int, float]] = {}
 
     def observe(self, cut_off: bool, now: float) -> None:
         if not cut_off:
@@ -81,10 +81,10 @@ class HandOver:
             for proxy in [proxy for proxy, (_, last) in self._tries.items() if now - last > _FORGET_AFTER]:
                 del self._tries[proxy]
 
-    def is_due(self, stream: Stream, connected_at: float, now: float) -> bool:
+    def is_due(self, stream: Stream, host: str, connected_at: float, now: float) -> bool:
         if self._cut_off_since is None:
             return False
-        tries, _ = self._tries.get((stream.fleet.id, stream.node), (0, now))
+        tries, _ = self._tries.get((stream.fleet.id, stream.node, host), (0, now))
         stay = min(_LONGEST_STAY, _FIRST_STAY * 1.5 ** min(max(0, tries - _QUICK_TRIES), 20))
         if not (stream.held or stream.in_sync or stream.rejecting):
             # Let a starting proxy get all of one replica's snapshot.
@@ -92,6 +92,6 @@ class HandOver:
         # The jitter keeps proxies from taking turns in step with a round-robin balancer.
         return now - max(connected_at, self._cut_off_since) >= stay and random.random() < 0.75
 
-    def record(self, stream: Stream, now: float) -> None:
-        proxy = (stream.fleet.id, stream.node)
+    def record(self, stream: Stream, host: str, now: float) -> None:
+        proxy = (stream.fleet.id, stream.node, host)
         self._tries[proxy] = (self._tries.get(proxy, (0, now))[0] + 1, now)

@@ -232,9 +232,9 @@ class AdsServer:
                 session.end(grpc.StatusCode.UNAUTHENTICATED, "the certificate has expired")
                 leaving.add(session.peer)
             elif len(leaving) < _HANDOVERS_PER_TICK and self._hand_over.is_due(
-                session.stream, session.connected_at, now
+                session.stream, session.peer[0], session.connected_at, now
             ):
-                self._hand_over.record(session.stream, now)
+                self._hand_over.record(session.stream, session.peer[0], now)
                 metrics.HANDOVERS.inc()
                 session.end(grpc.StatusCode.UNAVAILABLE, "this replica is cut off from its source")
                 leaving.add(session.peer)
