@@ -51,16 +51,20 @@ def sha(password):
     return "{SHA}" + base64.b64encode(hashlib.sha1(password.encode()).digest()).decode()
 
 
-def sharing_class(name, gateway):
-    built = m.ingress_class(name)
-    built["spec"]["parameters"] = {
-        "apiGroup": "gateway.networking.k8s.io",
-        "kind": "Gateway",
-        "scope": "Namespace",
-        "namespace": NAMESPACE,
-        "name": gateway,
-    }
+def _class_naming(class_name, group, kind, name):
+    built = m.ingress_class(class_name)
+    where = {"scope": "Namespace", "namespace": NAMESPACE}
+    built["spec"]["parameters"] = {"apiGroup": group, "kind": kind, "name": name, **where}
     return built
+
+
+def sharing_class(name, gateway):
+    return _class_naming(name, "gateway.networking.k8s.io", "Gateway", gateway)
+
+
+def class_with_settings(spec):
+    settings = m.manifest("holdfast.dev/v1alpha1", "ProxySettings", "settings", NAMESPACE, spec=spec)
+    return settings, _class_naming("holdfast", "holdfast.dev", "ProxySettings", "settings")
 
 
 def as_list(manifests):

@@ -95,5 +95,6 @@ def test_hostile_annotations_and_paths_hurt_no_other_ingress(edge):
     # This raises where the daemon would only log.
     configuration = translated([m.ingress_class(), m.service("a", NAMESPACE), users, *hostile])
     assert len(configuration.statuses) == len(hostile)
-    edge.serve(users, *hostile, ingress("innocent", "h.test"))
+    beyond_latin1 = ingress("beyond-latin1", "g.test", {r"~/\x{100}": "a"}, use_regex="true")
+    edge.serve(users, *hostile, beyond_latin1, ingress("innocent", "h.test"))
     edge.expect("h.test", {"/": "a"})

@@ -1,8 +1,7 @@
 """Redirects, regexes and rewrites."""
 
-from tests.ingress_objects import ingress
+from tests.ingress_objects import class_with_settings, ingress
 from tests.lab import eventually
-from tests.lab import manifests as m
 
 CHALLENGE = "/.well-known/acme-challenge/x-Y_9"
 
@@ -29,15 +28,7 @@ def test_a_host_with_tls_redirects_to_https_unless_told_not_to(edge):
 
 def test_force_ssl_redirect_believes_a_trusted_load_balancer(edge):
     trusting = {"clientAddress": {"trustedProxies": [f"{edge.client_address}/32"]}}
-    settings = m.manifest("holdfast.dev/v1alpha1", "ProxySettings", "lb", "default", spec=trusting)
-    behind = m.ingress_class()
-    behind["spec"]["parameters"] = {
-        "apiGroup": "holdfast.dev",
-        "kind": "ProxySettings",
-        "scope": "Namespace",
-        "namespace": "default",
-        "name": "lb",
-    }
+    settings, behind = class_with_settings(trusting)
     guarded = ingress("web", "h.test", force_ssl_redirect="true", allowlist_source_range="192.0.2.7")
     edge.serve(settings, guarded, ingress_class=behind)
     secure = {"x-forwarded-proto": "https"}

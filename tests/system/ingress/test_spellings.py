@@ -9,8 +9,8 @@ from urllib.parse import unquote
 
 import pytest
 
-from tests.ingress_objects import ingress
-from tests.lab import Connection
+from tests.ingress_objects import class_with_settings, ingress
+from tests.lab import Connection, eventually
 
 NOBODY = "192.0.2.1"
 SPELLINGS = [
@@ -131,3 +131,24 @@ def test_a_client_that_is_allowed_may_use_any_spelling(edge):
         ingress("guarded", "h.test", {"/admin": "b"}, allowlist_source_range=edge.client_address),
     )
     edge.expect("h.test", {"/admin%2Fusers": "b", "/%61dmin": "b", "/admin/a%2Fb": "b", "/administer": "a"})
+
+
+def test_guards_hold_when_the_route_tables_are_split(edge):
+    settings, splitting = class_with_settings({"routeTables": "Split"})
+    edge.serve(
+        settings,
+        ingress("anyone", None),
+        ingress("ranges", "h.test", {"/admin": "a"}, allowlist_source_range=NOBODY),
+        ingress("sign-in", "*.g.test", auth_url="http://b/?status=401"),
+        ingress_class=splitting,
+    )
+    eventually(
+        lambda: edge.envoy.stat("scoped_rds.*active_scopes") and edge.get(host="x.g.test").status == 401
+    )
+    for host in ("h.test", "H.Test:1234", "h.test."):
+        for table in range(0, 32, 5):
+            steering = {"x-holdfast-table": f"80/{table}"}
+            edge.expect(host, {"/admin": 403, "/%61dmin": 403}, headers=steering)
+    edge.expect("X.G.test.:80", {"/": 401})
+    assert not edge.backends["a"].requests
+    assert not any("x-holdfast-table" in seen["headers"] for seen in edge.backends["b"].requests)

@@ -15,6 +15,7 @@ from tests.ingress_objects import (
     NAMESPACE,
     annotated,
     as_list,
+    class_with_settings,
     ingress,
     secret,
     sharing_class,
@@ -115,14 +116,7 @@ def test_a_default_class_that_is_also_served_brings_the_ingresses_with_no_class(
 
 def test_a_mistake_in_the_classs_settings_keeps_the_clients_address_true():
     spec = {"replicas": -1, "clientAddress": {"proxyProtocol": True}}
-    settings = m.manifest("holdfast.dev/v1alpha1", "ProxySettings", "lb", NAMESPACE, spec=spec)
-    ours = m.ingress_class()
-    ours["spec"]["parameters"] = {
-        "apiGroup": "holdfast.dev",
-        "kind": "ProxySettings",
-        "name": "lb",
-        "namespace": NAMESPACE,
-    }
+    settings, ours = class_with_settings(spec)
     configuration = translated([*COMMON, settings, ours, ingress("web", "h.test")])
     assert reasons(configuration) == ["InvalidParameters"]
     assert configuration.listeners["ingress/holdfast", 80, False].options.proxy_protocol
