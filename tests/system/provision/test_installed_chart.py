@@ -250,6 +250,11 @@ def test_the_client_address_comes_from_trusted_proxies_or_the_proxy_protocol_and
     logged.configure(accessLog={"enabled": True}, clientAddress={"proxyProtocol": True})
     header = b"PROXY TCP4 192.0.2.33 192.0.2.1 50000 80\r\n"
     eventually(lambda: logged_client(f"/{time.monotonic()}", header, **forwarded) == "192.0.2.33")
+
+    # A mistake elsewhere in the settings must not turn the PROXY protocol off.
+    logged.configure(accessLog={"enabled": True}, clientAddress={"proxyProtocol": True}, image="my/own")
+    eventually(lambda: m.condition(logged.gateway(), "Accepted")["reason"] == "InvalidParameters")
+    assert logged_client("/invalid", header, **forwarded) == "192.0.2.33"
     assert logged.proxies() == [proxy]
 
 

@@ -121,6 +121,7 @@ def test_a_replica_that_starts_changes_nothing(lab, cluster, namespace, home):
 
     # With no election, it would write any status that it thought different.
     relay = lab.relay(cluster)
+    relay.delay(5, path="customresourcedefinitions")
     newcomer = start_replica(lab, relay, home, "--disable-leader-election")
     fleet = f"gateway/{namespace}/gw"
     eventually(lambda: newcomer.metric("holdfast_certificate_expiry_timestamp_seconds", certificate=fleet))
