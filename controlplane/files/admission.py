@@ -74,6 +74,8 @@ def _absent(parent: Object, field: str, path: tuple[str, ...]) -> Fault:
 def _nameless(value: Object) -> Fault:
     if isinstance(value.get("metadata"), dict):
         return _absent(value["metadata"], "name", ("metadata",))
+    if "metadata" in value and value["metadata"] is None:
+        return missing(("metadata", "name"))
     return _absent(value, "metadata", ())
 
 

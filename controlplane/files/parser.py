@@ -86,7 +86,10 @@ class _Parser:
                 yield from self._top_mapping(event)
             elif isinstance(event, yaml.NodeEvent):
                 self._begin(event)
-                yield self._entry(self._value(event, 0))
+                entry = self._entry(self._value(event, 0))
+                # A mapping with a broken first line starts as a scalar. Its real error comes next.
+                self._next()
+                yield entry
 
     def _top_mapping(self, start: Any) -> Iterator[Entry]:
         self._begin(start)

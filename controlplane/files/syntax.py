@@ -9,9 +9,9 @@ from controlplane.files.problems import Unreadable
 
 _TEMPLATE = re.compile(rb"^[^#\n]*(\{\{|\{%)", re.MULTILINE)
 _CONFLICT = re.compile(rb"^(<{7}|>{7}) ", re.MULTILINE)
+_NO_BREAK_SPACE = re.compile(rb"(^ *-?|:)\xc2\xa0", re.MULTILINE)
 _CAUSES = (
     (rb"^ *\t", "a tab is used for indentation", "Indent with spaces."),
-    (rb"\xc2\xa0", "the line holds a no-break space", "Replace it with a plain space."),
     (rb"\xe2\x80[\x98\x99\x9c\x9d]", "the line holds typographic quotes", "Replace them with plain quotes."),
     (rb"[:-] +\*\.", "a value that starts with `*` is read as an alias", "Put the hostname in quotes."),
     (rb"^```", "the line is a Markdown code fence", "Remove it."),
@@ -44,6 +44,9 @@ def explained(error: yaml.YAMLError, document: bytes, first_line: int) -> Unread
         return Unreadable(
             line_at(conflict.start()), "Syntax", "a merge conflict is unresolved", "Resolve it."
         )
+    if space := _NO_BREAK_SPACE.search(document):
+        message = "a no-break space stands where YAML needs a space"
+        return Unreadable(line_at(space.start()), "Syntax", message, "Replace it with a plain space.")
     assert isinstance(error, yaml.MarkedYAMLError)
     lines = document.removesuffix(b"\n").split(b"\n")
     index = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)

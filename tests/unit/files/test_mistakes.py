@@ -70,6 +70,7 @@ def problems(tmp_path):
         ("  name: hello", "  name: &self [*self]", "unreadable", "'*self' has no complete anchor"),
         ("  name: hello", "  name: !vault hello", "unreadable", "the tag '!vault'"),
         ("  name: hello", "  name: hel\x07lo", "unreadable", "control character (U+0007)"),
+        ("apiVersion: gateway", "apiVersion:\xa0gateway", "unreadable", "a no-break space"),
         ("  rules:", "  rules", "unreadable", "not valid YAML"),
     ],
 )
