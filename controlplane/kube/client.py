@@ -115,17 +115,25 @@ class KubeClient:
                 with await self._send(method, path, params or {}, body, content_type) as response:
                     return await response.body()
         except TimeoutError:
-            raise self._no_answer(deadline) from None
+            self._suspect_connections()
+            raise _late(deadline) from None
         finally:
             before_send.reset(previous)
 
     async def open(
-        self, path: str, params: Mapping[str, str], on_late: Callable[[ApiError], None] | None = None
+        self,
+        path: str,
+        params: Mapping[str, str],
+        on_late: Callable[[ApiError], None] | None = None,
+        insistent: bool = False,
     ) -> Response:
         """Start a read that works with a slow server, and yet gets past a dead connection in seconds.
 
         No one deadline does both. So the first request is given a minute, and while it has no answer a
         second is sent again and again, each on a new connection and given a few seconds.
+
+        While the whole server is not answering, only an `insistent` read does that, the heartbeat's:
+        a handshake for every kind would keep an overloaded server down.
         """
         attempts = [asyncio.create_task(self._send("GET", path, params))]
         winner = None
@@ -136,13 +144,14 @@ class KubeClient:
                 if done:
                     winner = attempts[0] if attempts[0] in done else attempts[-1]
                     return winner.result()
-                late = self._no_answer(waited * LATE_AFTER)
                 if on_late:
-                    on_late(late)
-                if len(attempts) > 1:
-                    attempts[-1].cancel()
-                attempts.append(asyncio.create_task(self._send("GET", path, params)))
-            raise late
+                    on_late(_late(waited * LATE_AFTER))
+                if insistent or self.link.error is None:
+                    self._suspect_connections()
+                    if len(attempts) > 1:
+                        attempts[-1].cancel()
+                    attempts.append(asyncio.create_task(self._send("GET", path, params)))
+            raise _late(_LONGEST_WAIT)
         finally:
             await _abandon([attempt for attempt in attempts if attempt is not winner])
 
@@ -173,12 +182,11 @@ class KubeClient:
         self._transport.connector.abort_idle()
         self._transport.connector.abort_silent(moment)
 
-    def _no_answer(self, seconds: float) -> Unreachable:
+    def _suspect_connections(self) -> None:
         # Whatever swallowed this connection has probably swallowed the idle ones too.
         self._transport.connector.abort_idle()
         self.suspicion.set()
         metrics.REQUEST_FAILURES.labels("none").inc()
-        return Unreachable(f"no answer within {seconds:.3g}s")
 
     async def _send(
         self, method: str, path: str, params: Mapping[str, str], body: object = None, content_type: str = JSON
@@ -231,6 +239,10 @@ def decode(body: bytes | msgspec.Raw, shape: type[T]) -> T:
         return msgspec.json.decode(body, type=shape)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise Unreachable(f"the answer is not the API server's: {error}") from None
+
+
+def _late(seconds: float) -> Unreachable:
+    return Unreachable(f"no answer within {seconds:.3g}s")
 
 
 def _describe(error: Exception) -> str:

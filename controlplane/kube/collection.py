@@ -86,7 +86,9 @@ class Collection:
         version: str,
         namespace: str = "",
         on_late: Callable[[ApiError], None] | None = None,
+        insistent: bool = False,
     ) -> None:
+        self._insistent = insistent
         self._client = client
         self._kind = kind
         self._on_late = on_late
@@ -109,7 +111,7 @@ class Collection:
     async def _probe(self, params: Mapping[str, str]) -> int:
         fields = ",".join(filter(None, (self._kind.field_selector, _NO_SUCH_OBJECT)))
         params = {**self._selectors, **params, "fieldSelector": fields}
-        with await self._client.open(self._probe_path, params, self._on_late) as response:
+        with await self._client.open(self._probe_path, params, self._on_late, self._insistent) as response:
             self.asked_at = response.sent_at
             return revision(decode(await response.body(), _Page).metadata.resource_version)
 

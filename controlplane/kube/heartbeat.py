@@ -28,7 +28,7 @@ class Heartbeat:
     def __init__(self, client: KubeClient, reflectors: Sequence[Reflector]) -> None:
         self._client = client
         self._reflectors = reflectors
-        self._probe = Collection(client, KINDS["Namespace"], "v1", on_late=self._lost)
+        self._probe = Collection(client, KINDS["Namespace"], "v1", on_late=self._lost, insistent=True)
         self._revision = -1
         self._failures = 0
         self._was_away = False

@@ -26,6 +26,8 @@ _STRUGGLING = "holdfast.dev/struggling"
 _VOLUNTEER = "holdfast.dev/volunteer"
 _RELEASE_DEADLINE = 2.0
 _RESTART_DELAY = 1.0
+# A follower is in no hurry, and each request that it gives up on costs the server a new handshake.
+_FOLLOWER_DEADLINE = 5.0
 
 
 class Writer(Protocol):
@@ -147,9 +149,9 @@ class Election:
 
     def _deadline(self) -> float:
         """Leaves time for a second try within a term, and never outlasts the term."""
-        half = self._timings.renew_deadline / 2
+        whole = self._timings.renew_deadline
         left = self._elector.term_left
-        return min(half, left) if left > 0 else half
+        return min(whole / 2, left) if left > 0 else max(whole / 2, min(whole, _FOLLOWER_DEADLINE))
 
     def _fitness(self) -> Fitness:
         if self._source.cut_off:

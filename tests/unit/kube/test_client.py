@@ -57,6 +57,21 @@ async def test_a_late_read_takes_whichever_answer_comes(connect, monkeypatch, an
     assert await client.read("/", {}, int) == answered
 
 
+async def test_during_an_outage_a_late_read_is_not_repeated(connect, monkeypatch):
+    monkeypatch.setattr(client_module, "LATE_AFTER", 0.05)
+    arrivals, warnings = [], asyncio.Queue()
+
+    async def answer_late(request):
+        arrivals.append(request)
+        for _ in range(4):
+            await warnings.get()
+        return len(arrivals)
+
+    client = await connect(answer_late)
+    client.link.failed(Unreachable("no answer"))
+    assert await client.read("/", {}, int, warnings.put_nowait) == 1
+
+
 def test_errors_are_told_apart():
     too_large = json.dumps({"code": 504, "message": "Timeout: Too large resource version: 9, current: 1"})
     assert isinstance(error_from(504, too_large.encode()), Gone)
