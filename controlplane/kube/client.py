@@ -137,19 +137,21 @@ class KubeClient:
         """
         attempts = [asyncio.create_task(self._send("GET", path, params))]
         winner = None
+        # The heartbeat must get through even when a new connection takes longer than one round.
+        kept = 3 if insistent else 1
         try:
             for waited in range(1, int(_LONGEST_WAIT / LATE_AFTER) + 1):
-                running = {attempts[0], attempts[-1]}
+                running = {attempts[0], *attempts[-kept:]}
                 done, _ = await asyncio.wait(running, timeout=LATE_AFTER, return_when=asyncio.FIRST_COMPLETED)
                 if done:
-                    winner = attempts[0] if attempts[0] in done else attempts[-1]
+                    winner = min(done, key=attempts.index)
                     return winner.result()
                 if on_late:
                     on_late(_late(waited * LATE_AFTER))
                 if insistent or self.link.error is None:
                     self._suspect_connections()
-                    if len(attempts) > 1:
-                        attempts[-1].cancel()
+                    if len(attempts) > kept:
+                        attempts[-kept].cancel()
                     attempts.append(asyncio.create_task(self._send("GET", path, params)))
             raise _late(_LONGEST_WAIT)
         finally:

@@ -52,6 +52,12 @@ class Trouble:
         self._fields = fields
         self._since: float | None = None
         self._logged_at: float | None = None
+        self._group = [self]
+
+    def join(self, other: "Trouble") -> None:
+        """Of those that tend to fail together, only one at a time is logged."""
+        self._group = other._group
+        self._group.append(self)
 
     def failed(self, error: ApiError, **fields: object) -> None:
         now = self._link.clock()
@@ -60,6 +66,8 @@ class Trouble:
         # A missing permission does not mend itself, so there is nothing to wait for.
         lasted = math.inf if isinstance(error, Forbidden) else now - self._since
         if self._link.error is not None or min(lasted, now - self._link.recovered_at) < SETTLING_TIME:
+            return
+        if any(each is not self and each._logged_at is not None for each in self._group):
             return
         if self._logged_at is None or now - self._logged_at >= REMINDER_PERIOD:
             self._logged_at = now

@@ -59,7 +59,7 @@ class Reflector:
         self._store = store
         self._namespace = namespace
         self._rendezvous = rendezvous or Rendezvous()
-        self._trouble = Trouble(client.link, "cannot follow kind", "following kind again", kind=kind.name)
+        self.trouble = Trouble(client.link, "cannot follow kind", "following kind again", kind=kind.name)
         self._backoff = Backoff()
         self._proof = Coalesced(self._prove_current)
 
@@ -246,12 +246,12 @@ class Reflector:
     def _failed(self, error: ApiError) -> None:
         self._error = str(error)
         self._failing_since = min(self._failing_since, time.monotonic())
-        self._trouble.failed(error)
+        self.trouble.failed(error)
 
     def _recovered(self) -> None:
         self._error, self._failing_since = None, math.inf
         self._backoff.reset()
-        self._trouble.ended()
+        self.trouble.ended()
 
     async def _wait_to_retry(self, error: ApiError) -> None:
         self._rendezvous.expect(self.kind.name)

@@ -21,6 +21,8 @@ class KubeSource:
         self._heartbeat = Heartbeat(client, self._reflectors)
         for reflector in self._reflectors:
             _export(reflector)
+        for reflector in self._reflectors[1:]:
+            reflector.trouble.join(self._reflectors[0].trouble)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

@@ -164,3 +164,19 @@ def test_an_outage_is_two_lines_and_a_rare_reminder_and_hides_what_it_causes():
         "failing",
         "recovered",
     ]
+
+
+def test_of_kinds_that_fail_together_one_at_a_time_is_logged():
+    link = Link()
+    first, second = (Trouble(link, "failing", "recovered", kind=kind) for kind in "ab")
+    second.join(first)
+    with capture_logs() as logs:
+        first.failed(Forbidden("403"))
+        second.failed(Forbidden("403"))
+        first.ended()
+        second.failed(Forbidden("403"))
+    assert [(line["event"], line["kind"]) for line in logs] == [
+        ("failing", "a"),
+        ("recovered", "a"),
+        ("failing", "b"),
+    ]
