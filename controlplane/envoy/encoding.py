@@ -10,15 +10,17 @@ import functools
 import struct
 import typing
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import betterproto2
 from betterproto2 import FieldMetadata, Message
 from envoy_data_plane.google.protobuf import Any
 from envoy_data_plane.message_pool import default_message_pool
 
+M = TypeVar("M", bound=Message)
 _Writer = Callable[[typing.Any], bytes]
 
+_ENCODED = "_holdfast_encoded"
 _VARINT, _FIXED_64, _DELIMITED, _FIXED_32 = 0, 1, 2, 5
 _ONE_BYTE = [bytes([value]) for value in range(0x80)]
 _RANGES = {
@@ -41,6 +43,9 @@ _FIXED_FORMATS = {
 
 def encode(message: Message) -> bytes:
     values = message.__dict__
+    if _ENCODED in values:
+        known: bytes = values[_ENCODED]
+        return known
     for members in _oneofs(type(message)):
         if len(chosen := [name for name in members if values[name] is not None]) > 1:
             raise ValueError(f"{type(message).__name__} may have only one of {', '.join(chosen)}")
@@ -51,6 +56,12 @@ def encode(message: Message) -> bytes:
             if (value := values[name]) is not None and (has_presence or value)
         ]
     )
+
+
+def reusable(message: M) -> M:
+    """Encodes it now, for all the resources that it will be part of. It must not be changed afterwards."""
+    message.__dict__[_ENCODED] = encode(message)
+    return message
 
 
 def pack(message: Message) -> Any:

@@ -14,7 +14,7 @@ from envoy_data_plane.envoy.extensions.retry.host.previous_hosts import v3 as pr
 from envoy_data_plane.envoy.type.matcher import v3 as matcher
 
 from controlplane.envoy.common import NO_LIMIT, as_format_string, duration, share, string_matcher
-from controlplane.envoy.encoding import pack
+from controlplane.envoy.encoding import pack, reusable
 from controlplane.envoy.filters import filter_settings
 from controlplane.model.routes import (
     MILLION,
@@ -171,7 +171,9 @@ def _header(
     action: core.HeaderValueOptionHeaderAppendAction = _HEADER_ACTIONS.OVERWRITE_IF_EXISTS_OR_ADD,
 ) -> core.HeaderValueOption:
     text = "".join(as_format_string(part) if isinstance(part, str) else _COMMANDS[part] for part in value)
-    return core.HeaderValueOption(header=core.HeaderValue(key=name, value=text), append_action=action)
+    return reusable(
+        core.HeaderValueOption(header=core.HeaderValue(key=name, value=text), append_action=action)
+    )
 
 
 def _forward(action: Forward, path: PathMatch) -> routes.RouteAction:
@@ -210,7 +212,7 @@ def _retry_policy(
         # Envoy waits a random part of the interval, and has no lower bound to set.
         interval = timedelta(seconds=2 * retry.backoff)
         backoff = routes.RetryPolicyRetryBackOff(base_interval=interval, max_interval=interval * 4)
-    return routes.RetryPolicy(
+    policy = routes.RetryPolicy(
         retry_on=f"{_NEVER_DELIVERED},reset,retriable-status-codes" if retry else _NEVER_DELIVERED,
         num_retries=retry.attempts if retry else _UNDELIVERED_RETRIES,
         retriable_status_codes=list(retry.codes) if retry else [],
@@ -220,6 +222,7 @@ def _retry_policy(
         retry_host_predicate=[elsewhere],
         host_selection_retry_max_attempts=5,
     )
+    return reusable(policy)
 
 
 def _path_rewrite(

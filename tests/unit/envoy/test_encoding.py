@@ -24,7 +24,7 @@ from envoy_data_plane.envoy.extensions.transport_sockets.tls.v3 import Secret
 from envoy_data_plane.envoy.type.v3 import Int64Range
 from envoy_data_plane.google.protobuf import Any, Struct
 
-from controlplane.envoy.encoding import embed, encode, pack
+from controlplane.envoy.encoding import embed, encode, pack, reusable
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -115,6 +115,12 @@ def test_the_order_of_a_map_does_not_change_the_bytes():
 def test_pack_gives_what_the_library_gives():
     router = Router(suppress_envoy_headers=True)
     assert bytes(pack(router)) == bytes(Any.pack(router))
+
+
+def test_a_reusable_part_gives_the_same_bytes_and_its_copies_give_their_own():
+    match = reusable(RouteMatch(prefix="/a"))
+    assert encode(Route(match=match)) == bytes(Route(match=RouteMatch(prefix="/a")))
+    assert encode(dataclasses.replace(match, prefix="/b")) == bytes(RouteMatch(prefix="/b"))
 
 
 def test_joined_parts_are_the_encoded_parent():
