@@ -199,6 +199,10 @@ class Stream:
         if abandoned := self._clusters.end_long_waits(now):
             log.warning("proxy is slow to warm clusters", node=self.node, clusters=abandoned[:10])
         self._clusters.remove_unused(now, age)
+        # An emptied dict keeps its size, in memory and in the time to iterate it, until it is cleared.
+        for entries in (self._clusters.warming, *(sub.unsure for sub in self._subscriptions.values())):
+            if not entries:
+                entries.clear()
         if not self.delta:
             for subscription in self._subscriptions.values():
                 self._tick_state_of_the_world(subscription, now)
