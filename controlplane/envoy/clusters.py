@@ -94,7 +94,9 @@ def _lb_endpoint(address: str, port: int) -> endpoints.LbEndpoint:
 
 @functools.lru_cache(maxsize=16384)
 def _member(endpoint: backends.Endpoint) -> bytes:
-    return embed(_LOCALITY_ENDPOINTS, encode(_lb_endpoint(endpoint.address, endpoint.port)))
+    address = encode(core.SocketAddress(address=endpoint.address, port_value=endpoint.port))
+    # Address, Endpoint and LbEndpoint each hold the one before as their first field.
+    return embed(_LOCALITY_ENDPOINTS, embed(1, embed(1, embed(1, address))))
 
 
 def _from_dns(name: str, host: str, port: int) -> bytes:
