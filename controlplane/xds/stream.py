@@ -200,9 +200,11 @@ class Stream:
             log.warning("proxy is slow to warm clusters", node=self.node, clusters=abandoned[:10])
         self._clusters.remove_unused(now, age)
         # An emptied dict keeps its size, in memory and in the time to iterate it, until it is cleared.
-        for entries in (self._clusters.warming, *(sub.unsure for sub in self._subscriptions.values())):
-            if not entries:
-                entries.clear()
+        if not self._clusters.warming:
+            self._clusters.warming.clear()
+        for subscription in self._subscriptions.values():
+            if not subscription.unsure:
+                subscription.unsure.clear()
         if not self.delta:
             for subscription in self._subscriptions.values():
                 self._tick_state_of_the_world(subscription, now)
