@@ -20,6 +20,9 @@ from controlplane.objects.meta import Fields, Key
 from controlplane.objects.store import Store
 from controlplane.status.merge import address_of, current_status, ingress_entries, withdrawal_patch
 
+WITHDRAWAL_MANAGER = "holdfast-withdrawal"
+"""Whoever edits the list manages all of it. Under our own name, the addresses that remain would look ours."""
+
 
 class _Manager(Fields, frozen=True):
     manager: str = ""

@@ -21,7 +21,7 @@ from controlplane.objects.kinds import KINDS
 from controlplane.objects.meta import Key, KubeObject, ObjectWithStatus
 from controlplane.objects.store import Store
 from controlplane.status import metrics
-from controlplane.status.addresses import LeftBehind
+from controlplane.status.addresses import WITHDRAWAL_MANAGER, LeftBehind
 from controlplane.status.backlog import Backlog
 from controlplane.status.events import EventSender, event_for
 from controlplane.status.merge import Json, status_patch, withdrawal_patch
@@ -161,7 +161,9 @@ class Term:
         context = self._context
         kind = KINDS[key.kind]
         path = object_path(kind, context.client.discovery.last_found(kind), key.namespace, key.name)
-        manager = context.ingress_controller if kind.type is Ingress else context.gateway_controller
+        manager = context.gateway_controller
+        if kind.type is Ingress:
+            manager = context.ingress_controller if key in context.desired else WITHDRAWAL_MANAGER
         params = {"fieldManager": manager[:128]} | ({"dryRun": "All"} if trial else {})
         self._guard()
         metrics.WRITES.inc()
