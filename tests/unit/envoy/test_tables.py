@@ -4,8 +4,13 @@ from collections import Counter
 import pytest
 
 from controlplane.envoy.hosts import EncodedHost
-from controlplane.envoy.shards import SHARDS, shard_of
+from controlplane.envoy.renderer import render
+from controlplane.envoy.shards import SHARDS, TABLE_HEADER, shard_of
 from controlplane.envoy.tables import SPLIT_ABOVE_HOSTS, FleetTables
+from controlplane.model.configuration import Configuration
+from controlplane.model.fleets import ProxyOptions
+from controlplane.model.listeners import Chain, Listener, ListenerKey, ServeHttp
+from controlplane.model.routes import HostKey, VirtualHost
 from controlplane.xds.resource import ResourceType
 
 TEAMS = ["shop", "billing", "search", "identity", "media", "data", "platform", "support", "mobile", "ads"]
@@ -82,3 +87,15 @@ def test_any_history_gives_the_resources_of_a_fresh_start():
         for key, value in hosts.items():
             fresh.set_host(*key, value)
         assert {key: value for key, value in published.items() if value} == dict(fresh.take_changes(split))
+
+
+@pytest.mark.parametrize(
+    ("setting", "hosts", "split"),
+    [("Split", 1, True), ("Auto", 1, False), ("Auto", 600, True), ("Single", 600, False)],
+)
+def test_the_setting_overrides_the_number_of_hosts(setting, hosts, split):
+    listener = Listener((Chain("*", ServeHttp()),), ProxyOptions(route_tables=setting))
+    routed = {HostKey("f", 80, f"h{number}.test"): VirtualHost(()) for number in range(hosts)}
+    resources = render(Configuration({}, {ListenerKey("f", 80): listener}, routed, {}, {}, {}, {}))["f"]
+    assert sum(key.type is ResourceType.ROUTES for key in resources) == (SHARDS if split else 1)
+    assert (TABLE_HEADER.encode() in resources[ResourceType.LISTENER, "tcp-80"].body) == split
