@@ -13,6 +13,7 @@ from benchmarks.measure import Probe, pause, repeating, wait_idle
 from benchmarks.workload import BACKEND_PORT, NAMESPACE, Shape
 from controlplane.envoy.bootstrap import bootstrap, http_chain
 from tests.lab import Cluster, Envoy, Lab, Replica, eventually, manifests
+from tests.lab.api import Object
 
 T = TypeVar("T")
 
@@ -64,8 +65,9 @@ class Bench:
             return
         self.stop()
         if shape is not self.shape or size < self.size:
-            for kind in ("HTTPRoute", "Ingress", "Secret", "Gateway"):
-                self.cluster.delete_all(kind, NAMESPACE)
+            # One request for them all would outlast the API server's time limit.
+            in_parallel(self._delete, (item for n in range(self.size) for item in self.shape.route(n)))
+            self.cluster.delete_all("Gateway", NAMESPACE)
             self.shape, self.size = shape, 0
         self.cluster.apply(shape.parents())
         backends = (item for number in range(self._services, size) for item in workload.backend(number))
@@ -127,7 +129,10 @@ class Bench:
 
     def remove(self, number: int) -> None:
         for item in reversed(self.shape.addition(number)):
-            self.cluster.delete(item["kind"], item["metadata"]["name"], NAMESPACE)
+            self._delete(item)
+
+    def _delete(self, manifest: Object) -> None:
+        self.cluster.delete(manifest["kind"], manifest["metadata"]["name"], NAMESPACE)
 
     def time_new_routes(self, probe: Probe, samples: int, seconds: float, rest: float = 0.04) -> list[float]:
         """Milliseconds from the API's reply to the first 200. Each route is removed, to keep the size."""
