@@ -1,5 +1,6 @@
 """Finds the real programs and CRDs that the lab runs, fetching them once into the user's cache."""
 
+import compileall
 import fcntl
 import functools
 import hashlib
@@ -65,6 +66,8 @@ def prefetch() -> None:
     for name in ("etcd", "kube-apiserver", "kubectl", "helm", "prometheus"):
         program(name)
     crd_files("standard")
+    # Under PYTHONDONTWRITEBYTECODE, every replica would otherwise compile the package anew.
+    compileall.compile_dir(Path(__file__).parents[2] / "controlplane", quiet=1)
 
 
 def cached(key: str, fill: Callable[[Path], object]) -> Path:
