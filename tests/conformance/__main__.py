@@ -20,10 +20,7 @@ NAMESPACE = "holdfast-system"
 # The test node's load balancer can give the first and not the second.
 USABLE_ADDRESS, UNUSABLE_ADDRESS = "10.97.0.10", "192.0.2.10"
 # One small proxy per Gateway, so that dozens fit on one machine.
-VALUES = {
-    "ingressClass": {"create": False},
-    "proxy": {"settings": {"replicas": 1, "workerThreads": 1, "drain": {"delay": "1s", "timeout": "5s"}}},
-}
+SETTINGS = {"replicas": 1, "workerThreads": 1, "drain": {"delay": "1s", "timeout": "5s"}}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -36,17 +33,19 @@ def parse_arguments() -> argparse.Namespace:
     add("--gateway-class", default="holdfast")
     add("--usable-address", default=USABLE_ADDRESS, help="a static address that a load balancer can take")
     add("--unusable-address", default=UNUSABLE_ADDRESS, help="one that it cannot")
+    add("--split-tables", action="store_true", help="split every fleet's route tables, however small")
     add("--output", type=Path, help="folder for the suite's log and the programs' logs")
     add("--keep", action="store_true", help="keep the cluster up after the run, until interrupted")
     add("--flag", action="append", default=[], help="pass to the suite, as in --flag=-debug")
     return parser.parse_args()
 
 
-def install(lab: Lab, suite: Suite) -> Path:
+def install(lab: Lab, suite: Suite, split_tables: bool) -> Path:
     # The retry tests need the experimental channel.
     cluster = lab.cluster(crds="experimental")
     node = lab.node(cluster, images={"echo-basic": suite.echo_server})
-    values = json.dumps(VALUES)
+    settings = SETTINGS | {"routeTables": "Split" if split_tables else "Auto"}
+    values = json.dumps({"ingressClass": {"create": False}, "proxy": {"settings": settings}})
     cluster.helm("install", "holdfast", CHART, "-n", NAMESPACE, "--create-namespace", "-f", "-", stdin=values)
     node.wait_rolled_out("holdfast", NAMESPACE)
     eventually(lambda: m.is_current(cluster.get("GatewayClass", "holdfast")), 60)
@@ -106,7 +105,7 @@ def main() -> int:
         kubeconfig = arguments.kubeconfig
         if not kubeconfig:
             lab = stack.enter_context(Lab(Path(tempfile.mkdtemp(prefix="lab-", dir=output))))
-            kubeconfig = install(lab, suite)
+            kubeconfig = install(lab, suite, arguments.split_tables)
         code = suite.run(names, kubeconfig, flags, log)
         outcomes = results(names, log.read_text())
         summarize(suite, outcomes)
