@@ -53,9 +53,8 @@ class Confirmations:
             self._covered |= self._waiting
             self._waiting.clear()
             await self._currency.confirm()
-            for stream in self._covered:
-                stream.confirm()
-            self._covered.clear()
+            while self._covered:
+                self._covered.pop().confirm()
             await asyncio.sleep(_PAUSE_BETWEEN_CONFIRMATIONS)
 
 

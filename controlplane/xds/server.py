@@ -210,13 +210,17 @@ class AdsServer:
             self._cache.tidy()
             self._send_away()
             self._measure()
-            started = time.monotonic()
-            for session in list(self._sessions):
-                if session in self._sessions:
-                    session.stream.tick()
-                if time.monotonic() - started > 0.01:
-                    await asyncio.sleep(0)
-                    started = time.monotonic()
+            await self._tick_streams()
+
+    async def _tick_streams(self) -> None:
+        """Apart from the endless loop, whose variables would keep the last session alive."""
+        started = time.monotonic()
+        for session in list(self._sessions):
+            if session in self._sessions:
+                session.stream.tick()
+            if time.monotonic() - started > 0.01:
+                await asyncio.sleep(0)
+                started = time.monotonic()
 
     def _send_away(self) -> None:
         now, wall_time = self._cache.clock(), time.time()

@@ -142,6 +142,8 @@ def test_a_cancelled_stream_leaves_nothing_behind(lab, connect):
     plane = lab.own(Plane(r.cluster("ours"), current=False))
     clients = [connect(plane, initial_resource_versions={"other": "1"}) for _ in range(10)]
     eventually(lambda: plane.states() == ["held"] * 10)
+    # Long enough for the server's timer to have visited them.
+    consistently(lambda: plane.states() == ["held"] * 10, 0.6)
     for client in clients:
         client.close()
 
