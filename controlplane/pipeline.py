@@ -1,4 +1,7 @@
-"""From the store to the snapshot cache. A pass starts at once; what arrives meanwhile joins the next."""
+"""From the store to the snapshot cache. A pass starts at once; what arrives meanwhile joins the next.
+
+Only a stream of endpoint changes is paced, since each pass costs a message to every proxy.
+"""
 
 import asyncio
 import functools
@@ -12,6 +15,7 @@ from prometheus_client import Histogram
 from controlplane.envoy.renderer import ALL_ADDRESSES, Renderer
 from controlplane.model.configuration import Changes, Configuration
 from controlplane.model.fleets import Exposure
+from controlplane.objects.core import EndpointSlice
 from controlplane.objects.kinds import KINDS
 from controlplane.objects.meta import Key
 from controlplane.objects.source import Source
@@ -24,6 +28,7 @@ from controlplane.xds.resource import SnapshotChanges
 T = TypeVar("T")
 
 _SLICE_SECONDS = 0.005
+_ENDPOINT_SPACING_SECONDS = 0.05
 _COMPANION_WAIT_SECONDS = 0.25
 _PATIENCE_SECONDS = 15
 
@@ -63,6 +68,7 @@ class Pipeline:
         self._wake = asyncio.Event()
         self._holding = asyncio.Event()
         self._in_pass = False
+        self._spacing: asyncio.TimerHandle | None = None
         store.subscribe(self._note_object)
         store.when_complete(self._note_event)
 
@@ -81,7 +87,7 @@ class Pipeline:
 
     async def settled(self) -> None:
         """Return once all that the store held at the call is published."""
-        busy = self._in_pass or self._wake.is_set() or self._quarantine.suspects
+        busy = self._in_pass or self._wake.is_set() or self._objects or self._quarantine.suspects
         if self.configuration is not None and not busy:
             return
         waiter = asyncio.get_running_loop().create_future()
@@ -106,6 +112,8 @@ class Pipeline:
                     self._in_pass = False
                 if self._quarantine.suspects:
                     self._holding.set()
+                    if self._objects:
+                        self._wake.set()
                     continue
                 self._holding.clear()
                 for waiter in self._waiting[:covered]:
@@ -115,7 +123,20 @@ class Pipeline:
 
     def _note_object(self, key: Key) -> None:
         self._objects[key] = None
-        self._note_event()
+        # What is held may be waiting for these very endpoints.
+        if key.kind != EndpointSlice.KIND or self.configuration is None or self._quarantine.suspects:
+            self._note_event()
+        elif self._spacing is None:
+            self._release_endpoints()
+        else:
+            self._oldest_event = self._oldest_event or time.monotonic()
+
+    def _release_endpoints(self) -> None:
+        self._spacing = None
+        if self._objects:
+            self._note_event()
+            loop = asyncio.get_running_loop()
+            self._spacing = loop.call_later(_ENDPOINT_SPACING_SECONDS, self._release_endpoints)
 
     def _note_report(self, subject: Hashable, deliver: Callable[[], None]) -> None:
         """Kept for the next pass, since the translator's inputs must not change during one."""

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import itertools
 
 import pytest
 
@@ -88,6 +89,43 @@ async def test_a_burst_of_endpoint_changes_is_one_publication_of_endpoints_alone
     rig.put(*(m.endpoint_slice("svc", NS, [f"10.0.0.{number}"]) for number in range(2, 50)))
     await rig.pipeline.settled()
     assert rig.published_types() == [{ResourceType.ENDPOINTS}]
+
+
+async def move_endpoint(rig, number):
+    rig.put(m.endpoint_slice("svc", NS, [f"10.0.0.{number}"]))
+    await turns()
+
+
+async def test_the_first_endpoint_change_goes_at_once_and_a_stream_of_them_is_paced(rig, monkeypatch):
+    monkeypatch.setattr(pipeline_module, "_ENDPOINT_SPACING_SECONDS", 600)
+    await rig.serving()
+    for number in range(2, 6):
+        await move_endpoint(rig, number)
+        assert len(rig.published) == 1
+    await rig.pipeline.settled()
+    assert [b"10.0.0.5" in resource.body for resource in rig.published[-1][FLEET].values()] == [True]
+
+
+async def test_paced_endpoints_go_out_with_no_further_event(rig):
+    await rig.serving()
+    await move_endpoint(rig, 2)
+    await move_endpoint(rig, 3)
+    async with asyncio.timeout(10):
+        while len(rig.published) < 2:
+            await asyncio.sleep(0.01)
+    assert rig.published_types() == [{ResourceType.ENDPOINTS}] * 2
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+async def test_pacing_never_delays_a_new_backend(rig, monkeypatch, order):
+    monkeypatch.setattr(pipeline_module, "_ENDPOINT_SPACING_SECONDS", 600)
+    await rig.serving()
+    await move_endpoint(rig, 2)
+    manifests = [*m.backed_service("next", NS, "10.0.0.9"), m.http_route("r", NS, service="next")]
+    for index in order:
+        rig.put(manifests[index])
+        await turns()
+    assert rig.published_types()[1:] == [WHOLE_MOVE]
 
 
 WHOLE_MOVE = {ResourceType.ROUTES, ResourceType.CLUSTER, ResourceType.ENDPOINTS}
