@@ -35,8 +35,7 @@ class Backlog:
         return len({*self._noticed, *self._settling, *self._queued, *self._taken, *self._timers})
 
     def notice(self, key: Key) -> None:
-        if timer := self._timers.pop(key, None):
-            timer.cancel()
+        self._cancel_timer(key)
         self._noticed[key] = None
         self._any_noticed.set()
 
@@ -69,6 +68,7 @@ class Backlog:
             self._queued.discard(key)
             if key not in self._noticed and key not in self._settling:
                 self._taken.add(key)
+                self._cancel_timer(key)
                 return key
 
     def done(self, key: Key) -> None:
@@ -76,6 +76,10 @@ class Backlog:
         if key in self._again:
             self._again.discard(key)
             self._enqueue(key)
+
+    def _cancel_timer(self, key: Key) -> None:
+        if timer := self._timers.pop(key, None):
+            timer.cancel()
 
     def _enqueue(self, key: Key) -> None:
         if key in self._taken:

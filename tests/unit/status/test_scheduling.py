@@ -53,6 +53,17 @@ async def test_an_object_that_changes_while_queued_waits_for_translation(backlog
     assert await backlog.take() == ROUTE
 
 
+async def test_a_write_that_the_watch_shows_before_its_reply_leaves_nothing_pending(backlog):
+    backlog.notice(ROUTE)
+    await backlog.take()
+    backlog.notice(ROUTE)
+    await nothing_to_take(backlog)
+    backlog.postpone(ROUTE, 60)
+    backlog.done(ROUTE)
+    backlog.done(await backlog.take())
+    assert len(backlog) == 0
+
+
 async def test_one_object_is_never_written_twice_at_once(backlog):
     backlog.notice(ROUTE)
     await backlog.take()
