@@ -10,6 +10,7 @@ from collections.abc import Callable
 import aiohttp
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
+from aiohttp.tracing import Trace
 from kubernetes_asyncio.client.rest import RESTClientObject
 
 from controlplane.kube.credentials import Credentials
@@ -20,6 +21,8 @@ before_send: contextvars.ContextVar[Callable[[], None] | None] = contextvars.Con
 """Called once a request has its connection, which can take long. It raises to withhold the request."""
 
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+# After an outage every kind reconnects, and their TLS handshakes together would stall the event loop.
+_HANDSHAKE_SPACING = 0.01
 
 
 def _keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
@@ -48,6 +51,16 @@ class _Connector(aiohttp.TCPConnector):
         super().__init__(limit=0, socket_factory=_keepalive_socket)
         protocol: type[ResponseHandler] = _Protocol
         self._factory = functools.partial(protocol, loop=asyncio.get_running_loop())
+        self._turnstile = asyncio.Lock()
+        self._next_handshake_at = 0.0
+
+    async def _create_connection(
+        self, req: aiohttp.ClientRequest, traces: list[Trace], timeout: aiohttp.ClientTimeout
+    ) -> ResponseHandler:
+        async with self._turnstile:
+            await asyncio.sleep(self._next_handshake_at - time.monotonic())
+            self._next_handshake_at = time.monotonic() + _HANDSHAKE_SPACING
+        return await super()._create_connection(req, traces, timeout)
 
     def abort_idle(self) -> None:
         for idle in self._conns.values():

@@ -1,13 +1,13 @@
 """Requests and responses, the same for both variants of the protocol."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+
+import msgspec
 
 from controlplane.xds.resource import Resource, ResourceType
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(msgspec.Struct, frozen=True, gc=False):
     type: ResourceType
     names: Sequence[str] = ()
     """Delta: the names to add. State of the world: all of them."""
@@ -17,12 +17,11 @@ class Request:
     """Set in a NACK."""
     version: str = ""
     """State of the world: the version last accepted."""
-    held: Mapping[str, str] = field(default_factory=dict)
+    held: Mapping[str, str] = msgspec.field(default_factory=dict)
     """Delta: the version of each resource that the proxy has from an earlier stream."""
 
 
-@dataclass(frozen=True, slots=True)
-class Response:
+class Response(msgspec.Struct, frozen=True, gc=False):
     type: ResourceType
     nonce: str
     version: str

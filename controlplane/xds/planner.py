@@ -143,7 +143,8 @@ class Planner:
                 resource = no_endpoints(name) if kind is ENDPOINTS else None
             if resource is None or (held is not LACKING and held.version != resource.version):
                 continue
-            if all(any(cluster in names for names in known) for cluster in resource.clusters):
+            used = resource.clusters
+            if not used or all(any(cluster in names for names in known) for cluster in used):
                 changes[name] = resource
         subscription.owed -= changes.keys()
         return changes

@@ -13,7 +13,7 @@ from controlplane.xds import ads_pb2, wire
 from controlplane.xds.cache import SnapshotCache
 from controlplane.xds.connections import parse_peer
 from controlplane.xds.currency import Confirmations
-from controlplane.xds.messages import Request
+from controlplane.xds.messages import Request, Response
 from controlplane.xds.security import ClientIdentity
 from controlplane.xds.stream import Stream
 from controlplane.xds.views import ProxyState, ProxyView
@@ -93,7 +93,11 @@ class Session:
                         self._receive(request)
                         continue
                 async with self._shared.turn():
-                    self._receive(wire.decode(data, delta=self.stream.delta)[0])
+                    request, _ = wire.decode(data, delta=self.stream.delta)
+                async with self._shared.turn():
+                    self._receive(request)
+                # It may be megabytes, and the next may be long in coming.
+                del request, _
             except DecodeError:
                 self.end(grpc.StatusCode.INVALID_ARGUMENT, "the message is not a discovery request")
                 return
@@ -106,21 +110,25 @@ class Session:
         while True:
             await self._work.wait()
             if self.stream.backlog < _LARGE_BACKLOG:
-                messages = self._poll()
+                responses = self._poll()
             else:
                 async with self._shared.turn():
-                    messages = self._poll()
+                    responses = self._poll()
             # Nothing more is planned until these are out, so a stalled proxy's changes fold together.
-            while messages:
-                await self._call.write(messages.pop(0))
+            while responses:
+                await self._call.write(await self._encode(responses.pop(0)))
 
-    def _poll(self) -> list[bytes]:
+    async def _encode(self, response: Response) -> bytes:
+        if len(response.resources) < _LARGE_BACKLOG:
+            return self._shared.encoder.encode(response, delta=self.stream.delta)
+        async with self._shared.turn():
+            return self._shared.encoder.encode(response, delta=self.stream.delta)
+
+    def _poll(self) -> list[Response]:
         self._work.clear()
         if self.stream.needs_confirmation:
             self._shared.confirmations.ask(self.stream)
-        return [
-            self._shared.encoder.encode(response, delta=self.stream.delta) for response in self.stream.poll()
-        ]
+        return self.stream.poll()
 
     @property
     def state(self) -> ProxyState:

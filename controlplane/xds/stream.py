@@ -145,7 +145,8 @@ class Stream:
             self._holds_something |= holds
             self._serves_nothing |= request.type is LISTENER and not holds
             self._held_answers.add(request.type)
-        self._wake()
+        if self.held or not all(each.idle for each in self._subscriptions.values()):
+            self._wake()
 
     def _add(self, kind: ResourceType) -> Subscription:
         subscription = self._subscriptions[kind] = Subscription(kind, self.fleet, delta=self.delta)
@@ -260,8 +261,11 @@ class Stream:
 
     def _window_is_full(self, now: float) -> bool:
         # Clusters do not count: their ACK waits for endpoints, which a full window would keep from them.
-        pending = [sub.flights for sub in self._subscriptions.values() if sub.type is not CLUSTER]
-        return sum(now - flight.sent_at < SHORT_WAIT for flights in pending for flight in flights) >= WINDOW
+        recent = 0
+        for subscription in self._subscriptions.values():
+            if subscription.flights and subscription.type is not CLUSTER:
+                recent += sum(now - flight.sent_at < SHORT_WAIT for flight in subscription.flights)
+        return recent >= WINDOW
 
     def _may_plan(self, subscription: Subscription, now: float) -> bool:
         """Clusters that we cannot name must not be dropped before their endpoints request has named them."""

@@ -27,9 +27,9 @@ def decode(data: bytes, *, delta: bool) -> tuple[Request | None, ads_pb2.Node]:
     if isinstance(message, ads_pb2.DiscoveryRequest):
         return Request(kind, message.resource_names[:], (), nonce, error, message.version_info), message.node
     added, dropped = message.resource_names_subscribe[:], message.resource_names_unsubscribe[:]
-    return Request(
-        kind, added, dropped, nonce, error, "", dict(message.initial_resource_versions)
-    ), message.node
+    versions = message.initial_resource_versions
+    held = {name: versions[name] for name in versions}
+    return Request(kind, added, dropped, nonce, error, "", held), message.node
 
 
 class Encoder:
@@ -54,7 +54,9 @@ class Encoder:
         return self._shared(response, delta) + envelope
 
     def _shared(self, response: Response, delta: bool) -> bytes:
-        key = (delta, response.type, *((name, resource.version) for name, resource in response.resources))
+        names = [name for name, _ in response.resources]
+        versions = [resource.version for _, resource in response.resources]
+        key = (delta, response.type, *names, *versions)
         encoded = self._recent.get(key)
         if encoded is None:
             encoded = self._recent[key] = _encode_resources(response, delta)
