@@ -81,6 +81,10 @@ class FileSource:
     def cut_off(self) -> bool:
         return False
 
+    @property
+    def relisting(self) -> bool:
+        return False
+
     def health(self) -> SourceHealth:
         problems = (p for p in self.catalog.problems() if p.severity is Severity.UNREADABLE)
         return SourceHealth(reachable=True, errors=tuple(map(str, problems)))

@@ -55,6 +55,8 @@ class Reflector:
     ) -> None:
         self.kind = kind
         self.version: str | None = None if kind.custom else kind.versions[0]
+        self.listing = False
+        """From the start of a list until its watch is open, unless a request fails or is late."""
         self._client = client
         self._store = store
         self._namespace = namespace
@@ -130,6 +132,7 @@ class Reflector:
 
     async def _list_and_watch(self) -> None:
         began_at = time.monotonic()
+        self.listing = True
         self._rendezvous.expect(self.kind.name)
         if self.kind.custom and not await self._discover(began_at):
             await self._await_installation()
@@ -206,7 +209,7 @@ class Reflector:
                 with await self._reopen(collection, seconds) as watch:
                     if watch.sent_at - ended_at > _LONGEST_GAP:
                         return
-                    self._watching = True
+                    self._watching, self.listing = True, False
                     self._announce_progress()
                     self._error, self._failing_since = None, math.inf
                     await collection.follow(watch, seconds, self._apply)
@@ -244,12 +247,12 @@ class Reflector:
             log.warning("object left out, its fields cannot be read", object=str(key), error=problem)
 
     def _failed(self, error: ApiError) -> None:
-        self._error = str(error)
+        self._error, self.listing = str(error), False
         self._failing_since = min(self._failing_since, time.monotonic())
         self.trouble.failed(error)
 
     def _recovered(self) -> None:
-        self._error, self._failing_since = None, math.inf
+        self._error, self._failing_since, self.listing = None, math.inf, False
         self._backoff.reset()
         self.trouble.ended()
 

@@ -40,6 +40,11 @@ class KubeSource:
     def cut_off(self) -> bool:
         return self._client.link.error is not None or not all(each.following for each in self._reflectors)
 
+    @property
+    def relisting(self) -> bool:
+        behind = [each.listing for each in self._reflectors if not each.following]
+        return self._client.link.error is None and bool(behind) and all(behind)
+
     def health(self) -> SourceHealth:
         outage = self._client.link.error
         errors = [outage] if outage else []

@@ -30,4 +30,8 @@ class Source(Protocol):
     def cut_off(self) -> bool:
         """Whether some kind is known not to be followed at present."""
 
+    @property
+    def relisting(self) -> bool:
+        """Whether every such kind is only waiting for a list that is going well."""
+
     def health(self) -> SourceHealth: ...

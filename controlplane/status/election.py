@@ -155,7 +155,7 @@ class Election:
 
     def _fitness(self) -> Fitness:
         if self._source.cut_off:
-            return Fitness.CANNOT_WATCH
+            return Fitness.RELISTING if self._source.relisting else Fitness.CANNOT_WATCH
         if self._writer.failing or _clock() - self._crashed_at < 3 * _RESTART_DELAY:
             return Fitness.CANNOT_WRITE
         return Fitness.FIT

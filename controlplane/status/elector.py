@@ -22,6 +22,8 @@ from controlplane.errors import UserError
 _DISQUALIFIED_FOR = 20
 # Seconds that a new leader may look fit only because its first writes have not failed yet.
 _SLOW_TO_FAIL = 10.0
+# Renew deadlines. A large cluster lists slowly under a CPU limit, and after an outage every replica does.
+_LONGEST_RELIST = 6
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ class Record:
 
 class Fitness(enum.Enum):
     FIT = "fit"
+    RELISTING = "takes too long to list"
     CANNOT_WATCH = "cannot watch"
     CANNOT_WRITE = "cannot write status"
 
@@ -125,7 +128,7 @@ class Elector:
         if self.leading:
             return self._lead(fitness, now)
         self._unfit_since = self._fit_since = math.inf
-        if fitness is Fitness.CANNOT_WATCH or now < self._abstain_until:
+        if fitness in (Fitness.RELISTING, Fitness.CANNOT_WATCH) or now < self._abstain_until:
             return None
         if now >= self._taken_until:
             self._claim = self._ours(struggling=False)
@@ -160,7 +163,8 @@ class Elector:
                 self._gave_up_at = None
             return self._ours(struggling=False)
         self._fit_since, self._unfit_since = math.inf, min(self._unfit_since, now)
-        if now - self._unfit_since < self._timings.renew_deadline:
+        patience = self._timings.renew_deadline * (_LONGEST_RELIST if fitness is Fitness.RELISTING else 1)
+        if now - self._unfit_since < patience:
             return self._ours(struggling=False)
         if fitness is Fitness.CANNOT_WRITE:
             if self._gave_up_at is not None and not (self.record and self.record.volunteer):

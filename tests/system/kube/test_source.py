@@ -244,3 +244,16 @@ def test_watches_abandoned_to_a_silent_peer_leave_no_sockets(lab, cluster):
     relay.silence()
     follower.close()
     assert not sockets_to(relay.port)
+
+
+def test_a_slow_list_is_told_from_one_that_fails(relay, follow):
+    source = follow().source
+    assert not source.relisting
+    with relay.delay(3, path=r"/httproutes\?.*limit="):
+        relay.drop()
+        eventually(lambda: source.cut_off and source.relisting)
+    eventually(lambda: not source.cut_off and not source.relisting)
+
+    relay.answer(500, path=r"/httproutes\?")
+    relay.drop()
+    eventually(lambda: source.cut_off and not source.relisting and source.health().reachable)

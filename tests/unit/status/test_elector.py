@@ -114,6 +114,12 @@ def test_a_replica_that_cannot_watch_gives_up_and_returns_only_when_it_can(world
     assert world.run(2, (a, Fitness.FIT)) == ["a"]
 
 
+def test_a_slow_relist_keeps_the_lead_but_not_for_ever(world, led):
+    a, _ = led
+    assert world.run(55, (a, Fitness.RELISTING)) == ["a"]
+    assert world.run(600, (a, Fitness.RELISTING)) == ["a", ""]
+
+
 def test_a_short_spell_of_trouble_keeps_the_lead(world, led):
     a, _ = led
     for _ in range(5):
@@ -144,7 +150,7 @@ def test_two_never_lead_at_once_whatever_is_delayed_or_lost(world, seed):
             seen = world.record
             yield
             elector.observe(seen)
-            proposal = elector.propose(chance.choices(list(Fitness), (6, 1, 3))[0])
+            proposal = elector.propose(chance.choices(list(Fitness), (6, 1, 1, 3))[0])
             sent_at = world.now
             yield
             if proposal and world.record is seen and chance.random() < 0.9:
