@@ -3,6 +3,7 @@
 import asyncio
 import statistics
 import time
+from collections.abc import Callable
 from typing import Any
 
 import grpc
@@ -11,6 +12,7 @@ from benchmarks.bench import Bench
 from benchmarks.floor import WILDCARD_TYPES
 from benchmarks.measure import milliseconds_since, resident_megabytes, wait_idle
 from benchmarks.results import Figures
+from benchmarks.workload import NAMESPACE, route_name
 from controlplane.xds.ads_pb2 import DeltaDiscoveryRequest, DeltaDiscoveryResponse, Node
 from controlplane.xds.resource import ResourceType
 from controlplane.xds.wire import DELTA_METHOD
@@ -97,7 +99,8 @@ async def _many_proxies(bench: Bench, replica: Replica, tables: list[str]) -> Fi
             await client.arrived.wait()
         await asyncio.to_thread(wait_idle, replica)
         numbers = [bench.unused_number() for _ in range(10)]
-        times = [await _time_change(bench, clients, number) for number in numbers]
+        additions = [await _time_new_route(bench, clients, number) for number in numbers]
+        edits = [await _time_new_hostname(bench, clients, number) for number in numbers]
         connected = resident_megabytes(replica)
         for run in runs:
             run.cancel()
@@ -105,19 +108,33 @@ async def _many_proxies(bench: Bench, replica: Replica, tables: list[str]) -> Fi
     for number in numbers:
         bench.remove(number)
     return {
-        "median_ms": statistics.median(times),
-        "slowest_ms": max(times),
+        "edit_ms": statistics.median(edits),
+        "addition_ms": statistics.median(additions),
         "stalled_growth_mb": stalled_growth,
         "mb_per_proxy": (connected - alone) / PROXIES,
     }
 
 
-async def _time_change(bench: Bench, clients: list[Client], number: int) -> float:
+async def _time_new_route(bench: Bench, clients: list[Client], number: int) -> float:
+    """Three messages to each client, one after another: the cluster, its endpoints and the table."""
+    return await _time_change(clients, bench.shape.target(number).host, lambda: bench.add_route(number))
+
+
+async def _time_new_hostname(bench: Bench, clients: list[Client], number: int) -> float:
+    """One message to each client."""
+    host = f"other-{number}.example.com"
+    patch = {"spec": {"hostnames": [bench.shape.target(number).host, host]}}
+    return await _time_change(
+        clients, host, lambda: bench.cluster.patch("HTTPRoute", route_name(number), NAMESPACE, patch)
+    )
+
+
+async def _time_change(clients: list[Client], host: str, change: Callable[[], object]) -> float:
     """From the API's reply until the last client holds the route table with the new host."""
     for client in clients:
-        client.expected = bench.shape.target(number).host.encode()
+        client.expected = host.encode()
         client.arrived.clear()
-    bench.add_route(number)
+    change()
     start = time.perf_counter()
     async with asyncio.timeout(60):
         for client in clients:

@@ -69,8 +69,21 @@ def endpoint_changes(bench: Bench) -> Figures:
     replica, _ = bench.serve()
     before = cpu_seconds(replica)
     with bench.endpoint_churn() as changes:
+        time.sleep(30)
+    in_a_stream = (cpu_seconds(replica) - before) * 1000 / len(changes)
+    return {"cpu_ms": in_a_stream, "alone_ms": _cpu_of_lone_changes(bench)}
+
+
+def _cpu_of_lone_changes(bench: Bench) -> float:
+    """Too far apart to share a message. What the replica uses at rest is taken off."""
+    replica, _ = bench.serve()
+    before = cpu_seconds(replica)
+    with repeating(bench.change_endpoint, 0.2) as changes:
         time.sleep(10)
-    return {"cpu_ms": (cpu_seconds(replica) - before) * 1000 / len(changes)}
+    after = cpu_seconds(replica)
+    time.sleep(10)
+    at_rest = cpu_seconds(replica) - after
+    return (after - before - at_rest) * 1000 / len(changes)
 
 
 def relist(bench: Bench) -> Figures:

@@ -60,10 +60,11 @@ def goals(results: Results) -> list[Goal]:
             15,
             "ms",
         ),
-        Goal("CPU per endpoint change", figure("endpoints", "cpu_ms"), 1, "ms"),
+        Goal("CPU per endpoint change, at 100 a second", figure("endpoints", "cpu_ms"), 1, "ms"),
         Goal(
             "The same, against 100 routes", ratio("cpu_ms", ("endpoints", 5000), ("endpoints", 100)), 1.1, "x"
         ),
+        Goal("CPU per endpoint change, at 5 a second", figure("endpoints", "alone_ms"), 1, "ms"),
         Goal("Cold start to ready", figure("start", "cold_s"), 10, "s"),
         Goal("Start from a checkpoint", figure("start", "checkpoint_s"), 3, "s"),
         Goal(
@@ -82,7 +83,8 @@ def goals(results: Results) -> list[Goal]:
         ),
         Goal("Longest event-loop stall", figure("relist", "stall_ms"), 100, "ms"),
         Goal("Checks without the Lease, on a quarter core", figure("throttle", "not_leading"), 0),
-        Goal("One change to 200 proxies, one stalled", figure("fanout", "median_ms"), 250, "ms"),
+        Goal("One edited route to 200 proxies, one stalled", figure("fanout", "edit_ms"), 250, "ms"),
+        Goal("The same, for a new host and its Service", figure("fanout", "addition_ms"), 250, "ms"),
         Goal(
             "50,000 routes from files, time against 5,000",
             ratio("ready_s", ("files", 50_000), ("files", 5000)),
