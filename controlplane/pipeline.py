@@ -28,7 +28,8 @@ from controlplane.xds.resource import SnapshotChanges
 T = TypeVar("T")
 
 _SLICE_SECONDS = 0.005
-_ENDPOINT_SPACING_SECONDS = 0.05
+_ENDPOINT_SPACING_SECONDS = 0.025
+_WIDEST_ENDPOINT_SPACING_SECONDS = 0.1
 _COMPANION_WAIT_SECONDS = 0.25
 _PATIENCE_SECONDS = 15
 
@@ -127,16 +128,16 @@ class Pipeline:
         if key.kind != EndpointSlice.KIND or self.configuration is None or self._quarantine.suspects:
             self._note_event()
         elif self._spacing is None:
-            self._release_endpoints()
+            self._release_endpoints(_ENDPOINT_SPACING_SECONDS)
         else:
             self._oldest_event = self._oldest_event or time.monotonic()
 
-    def _release_endpoints(self) -> None:
+    def _release_endpoints(self, spacing: float) -> None:
         self._spacing = None
         if self._objects:
             self._note_event()
-            loop = asyncio.get_running_loop()
-            self._spacing = loop.call_later(_ENDPOINT_SPACING_SECONDS, self._release_endpoints)
+            wider = min(2 * spacing, _WIDEST_ENDPOINT_SPACING_SECONDS)
+            self._spacing = asyncio.get_running_loop().call_later(spacing, self._release_endpoints, wider)
 
     def _note_report(self, subject: Hashable, deliver: Callable[[], None]) -> None:
         """Kept for the next pass, since the translator's inputs must not change during one."""

@@ -196,6 +196,8 @@ async def _serve_until_signalled(settings: ServeSettings) -> None:
     from controlplane.daemon import Daemon
 
     gc.freeze()
+    # At the default of 700, one change to many proxies sets off dozens of collections that free nothing.
+    gc.set_threshold(5000)
     gc.enable()
     async with Daemon(settings) as daemon:
         _freeze_the_first_state(daemon.pipeline)

@@ -102,9 +102,12 @@ class Stream:
         """How many resources the next poll may have to look at."""
         if self.held:
             return sum(len(self._subscriptions[kind].owed) for kind in self._held_answers)
-        size = sum(len(sub.dirty) + len(sub.owed) + len(sub.outgoing) for sub in self._subscriptions.values())
-        clusters = self._subscriptions.get(CLUSTER)
-        return size + (len(clusters.sent) if clusters and not self.delta and not clusters.idle else 0)
+        size = 0
+        for sub in self._subscriptions.values():
+            size += len(sub.dirty) + len(sub.owed) + len(sub.outgoing)
+            if sub.type is CLUSTER and not self.delta and not sub.idle:
+                size += len(sub.sent)
+        return size
 
     def cost(self, request: Request) -> int:
         """How many resources `receive` may have to look at, however short the request is."""
