@@ -164,7 +164,9 @@ class Term:
         manager = context.gateway_controller
         if kind.type is Ingress:
             manager = context.ingress_controller if key in context.desired else WITHDRAWAL_MANAGER
-        params = {"fieldManager": manager[:128]} | ({"dryRun": "All"} if trial else {})
+        # Nobody reads the server's warnings, and looking for them costs it a second, strict decoding.
+        params = {"fieldManager": manager[:128], "fieldValidation": "Ignore"}
+        params |= {"dryRun": "All"} if trial else {}
         self._guard()
         metrics.WRITES.inc()
         return await context.client.request(
