@@ -100,7 +100,8 @@ class Bench:
             route = self.cluster.get(self.shape.kind, workload.route_name(self.size - 1), NAMESPACE) or {}
             return manifests.is_current(route) or bool(route["status"].get("loadBalancer"))
 
-        eventually(lambda: replica.leading and written(), 600)
+        # Asked first, since reading the metrics takes a share of the processor from the writes.
+        eventually(lambda: written() and replica.leading, 600)
         while replica.metric("holdfast_status_pending"):
             time.sleep(0.2)
 

@@ -1,5 +1,6 @@
 """What a replica costs: time to start, processor time, memory, and stalls of its event loop."""
 
+import contextlib
 import json
 import statistics
 import time
@@ -8,7 +9,7 @@ from benchmarks.bench import Bench
 from benchmarks.measure import Probe, cpu_seconds, milliseconds_since, repeating, resident_megabytes
 from benchmarks.results import Figures
 from benchmarks.workload import NAMESPACE, Shape
-from tests.lab import Replica, eventually, manifests
+from tests.lab import Connection, Replica, eventually, manifests
 
 SOAK_MINUTES = 20
 
@@ -89,7 +90,9 @@ def _cpu_of_lone_changes(bench: Bench) -> float:
 def relist(bench: Bench) -> Figures:
     """/healthz is answered by the event loop, so no stall is longer than its slowest answer plus the gap."""
     replica, proxy = bench.serve()
-    with repeating(lambda: replica.get("/healthz"), 0.01) as answers:
+    # A new connection for each request would take several turns of the loop, and add up their stalls.
+    connection = Connection("127.0.0.1", replica.http_port)
+    with contextlib.closing(connection), repeating(lambda: connection.request("/healthz"), 0.01) as answers:
         bench.cluster.compact()
         number = bench.add_route()
         Probe(proxy.address).wait_for(bench.shape.target(number))
