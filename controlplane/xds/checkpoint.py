@@ -3,25 +3,36 @@
 import asyncio
 import contextlib
 import math
-import os
-import tempfile
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import structlog
 
-from controlplane.xds import checkpoint_format, metrics
+from controlplane.xds import checkpoint_format, checkpoint_pb2, metrics
 from controlplane.xds.cache import SnapshotCache
+from controlplane.xds.checkpoint_files import CheckpointFiles
 from controlplane.xds.checkpoint_format import UnusableCheckpoint
-from controlplane.xds.resource import Resource, ResourceKey
+from controlplane.xds.resource import Resource, ResourceKey, ResourceType
 from controlplane.xds.views import CheckpointView
 
 log = structlog.get_logger()
 
-FILE_NAME = "checkpoint"
-_TEMPORARY_PREFIX = ".checkpoint-"
 _ENTRIES_PER_STEP = 500
+_FEWEST_ENTRIES_TO_AMEND = 1000
+# Bounds the size of an amendment, and what is lost if it is damaged.
+_AMEND_FOR_SECONDS = 15
+
+
+@dataclass
+class _Base:
+    """The whole file that was written last, and the endpoints that have changed since."""
+
+    written_at: float
+    amendable_until: float
+    attachments: dict[str, bytes]
+    changed: dict[str, dict[ResourceKey, bytes]] = field(default_factory=dict)
 
 
 class Checkpoint:
@@ -30,7 +41,10 @@ class Checkpoint:
     ) -> None:
         """With no directory nothing is saved. `interval` is the least time between two saves."""
         self._cache = cache
-        self._path = None if directory is None else directory / FILE_NAME
+        self._files = None if directory is None else CheckpointFiles(directory)
+        self._path = self._files and self._files.whole
+        self._base: _Base | None = None
+        self._more_than_endpoints = False
         self._installation = installation
         self._interval = interval
         self._attachments: dict[str, bytes] = {}
@@ -75,20 +89,17 @@ class Checkpoint:
 
     def restore(self) -> bool:
         """Fill the cache from the file, before anything is published. An unusable file is only reported."""
-        if self._path is None or self._cache.live:
+        if self._files is None or self._cache.live:
             return False
-        with contextlib.suppress(OSError):
-            for leftover in self._path.parent.glob(f"{_TEMPORARY_PREFIX}*"):
-                leftover.unlink()
+        self._files.remove_leftovers()
         try:
-            checkpoint = checkpoint_format.decode_file(self._path.read_bytes(), self._installation)
+            checkpoint = self._read(self._files.whole)
+            self._read_amendment(self._files.amendment, checkpoint)
             checkpoint_format.load(checkpoint, self._cache)
         except FileNotFoundError:
             return False
         except (OSError, UnusableCheckpoint) as error:
-            self._error = f"ignored at start: {error}"
-            metrics.CHECKPOINT_FAILURES.inc()
-            log.warning("checkpoint ignored", path=str(self._path), reason=str(error))
+            self._report_ignored(self._files.whole, error)
             return False
         self._attachments = dict(checkpoint.attachments) | self._attachments
         self._written_at = checkpoint.written_at
@@ -97,10 +108,37 @@ class Checkpoint:
         log.info("checkpoint restored", path=str(self._path), fleets=len(checkpoint.fleets), age_seconds=age)
         return True
 
+    def _read(self, path: Path) -> checkpoint_pb2.Checkpoint:
+        return checkpoint_format.decode_file(path.read_bytes(), self._installation)
+
+    def _read_amendment(self, path: Path, checkpoint: checkpoint_pb2.Checkpoint) -> None:
+        try:
+            checkpoint_format.amend(checkpoint, self._read(path))
+        except FileNotFoundError:
+            pass
+        except (OSError, UnusableCheckpoint) as error:
+            self._report_ignored(path, error)
+
+    def _report_ignored(self, path: Path, error: Exception) -> None:
+        self._error = f"ignored at start: {error}"
+        metrics.CHECKPOINT_FAILURES.inc()
+        log.warning("checkpoint ignored", path=str(path), reason=str(error))
+
     def _note(self, fleet: str, keys: Collection[ResourceKey]) -> None:
         if fleet in self._entries:
             self._dirty.setdefault(fleet, set()).update(keys)
+        self._more_than_endpoints = self._more_than_endpoints or not self._are_moved_endpoints(fleet, keys)
         self._mark_unsaved()
+
+    def _are_moved_endpoints(self, fleet: str, keys: Collection[ResourceKey]) -> bool:
+        snapshot, saved = self._cache.snapshots[fleet], self._entries.get(fleet, {})
+        return bool(keys) and all(
+            key.type is ResourceType.ENDPOINTS
+            and key in saved
+            and key.name in snapshot.resources[key.type]
+            and key not in snapshot.rejections
+            for key in keys
+        )
 
     def _mark_unsaved(self) -> None:
         if self._unsaved_since is None:
@@ -126,15 +164,12 @@ class Checkpoint:
             raise
 
     async def save(self) -> None:
-        if self._path is None or not self._cache.ready:
+        if self._files is None or not self._cache.ready:
             return
         self._changed.clear()
         started = time.monotonic()
-        attachments = dict(self._attachments)
         try:
-            fleets = await self._encode_fleets()
-            now = time.time()
-            await _write_off_the_loop(self._path, self._installation, now, fleets, attachments)
+            now = await self._write(self._files)
         except OSError as error:
             self._changed.set()
             self._error = f"cannot save: {error}"
@@ -152,10 +187,44 @@ class Checkpoint:
         self._written_at, self._error, self._failing = now, None, False
         self._unsaved_since = started if self._changed.is_set() else None
 
-    async def _encode_fleets(self) -> list[list[bytes]]:
+    async def _write(self, files: CheckpointFiles) -> float:
+        """Returns the time in the file. A failure leaves no base, so the next save is a whole one."""
+        base, self._base = self._base if self._may_amend() else None, None
+        self._more_than_endpoints = False
+        attachments, dirty = dict(self._attachments), dict(self._dirty)
+        headers = await self._encode_changes()
+        now = time.time()
+        if base is None:
+            fleets = [[headers[fleet], *entries.values()] for fleet, entries in self._entries.items()]
+            write, amends = files.write_whole, 0.0
+            base = _Base(now, self._cache.clock() + _AMEND_FOR_SECONDS, attachments)
+        else:
+            for fleet, keys in dirty.items():
+                base.changed.setdefault(fleet, {}).update((key, self._entries[fleet][key]) for key in keys)
+            fleets = [[headers[fleet], *entries.values()] for fleet, entries in base.changed.items()]
+            attachments = dict(attachments.items() - base.attachments.items())
+            write, amends = files.write_amendment, base.written_at
+        await _off_the_loop(
+            lambda: write(checkpoint_format.encode_file(self._installation, now, fleets, attachments, amends))
+        )
+        self._base = base
+        return now
+
+    def _may_amend(self) -> bool:
+        """Endpoints change all the time, and rewriting megabytes for each would grow with the cluster."""
+        return (
+            self._base is not None
+            and not self._more_than_endpoints
+            and self._cache.clock() < self._base.amendable_until
+            and self._base.attachments.keys() <= self._attachments.keys()
+            and sum(map(len, self._entries.values())) >= _FEWEST_ENTRIES_TO_AMEND
+        )
+
+    async def _encode_changes(self) -> dict[str, bytes]:
+        """Brings the entries up to date, and returns each fleet's header."""
         # All is read from the cache before the first await, so that the file holds one moment's state.
         snapshots = [self._cache.snapshots[fleet] for fleet in self._cache.fleets()]
-        headers = [checkpoint_format.encode_fleet_header(snapshot) for snapshot in snapshots]
+        headers = {snapshot.id: checkpoint_format.encode_fleet_header(snapshot) for snapshot in snapshots}
         work: list[tuple[str, dict[ResourceKey, Resource], dict[ResourceKey, Resource]]] = []
         for snapshot in snapshots:
             if snapshot.id not in self._entries:
@@ -181,18 +250,10 @@ class Checkpoint:
                     encoded += 1
                     if encoded % _ENTRIES_PER_STEP == 0:
                         await asyncio.sleep(0)
-        return [
-            [header, *entries.values()]
-            for header, entries in zip(headers, self._entries.values(), strict=True)
-        ]
+        return headers
 
 
-async def _write_off_the_loop(
-    path: Path, installation: str, now: float, fleets: list[list[bytes]], attachments: dict[str, bytes]
-) -> None:
-    def write() -> None:
-        _replace(path, checkpoint_format.encode_file(installation, now, fleets, attachments))
-
+async def _off_the_loop(write: Callable[[], None]) -> None:
     writing = asyncio.ensure_future(asyncio.to_thread(write))
     try:
         await asyncio.shield(writing)
@@ -201,24 +262,3 @@ async def _write_off_the_loop(
         with contextlib.suppress(OSError):
             await writing
         raise
-
-
-def _replace(path: Path, pieces: list[bytes]) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # mkstemp makes the file with mode 0600, which matters because it holds private keys.
-    descriptor, temporary = tempfile.mkstemp(prefix=_TEMPORARY_PREFIX, dir=path.parent)
-    try:
-        with open(descriptor, "wb") as file:
-            file.writelines(pieces)
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(temporary, path)
-    except OSError:
-        with contextlib.suppress(OSError):
-            os.unlink(temporary)
-        raise
-    directory = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(directory)
-    finally:
-        os.close(directory)

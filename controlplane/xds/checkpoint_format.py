@@ -65,10 +65,16 @@ def _field_header(number: int, length: int) -> bytes:
 
 
 def encode_file(
-    installation: str, written_at: float, fleets: Iterable[list[bytes]], attachments: Mapping[str, bytes]
+    installation: str,
+    written_at: float,
+    fleets: Iterable[list[bytes]],
+    attachments: Mapping[str, bytes],
+    amends: float = 0,
 ) -> list[bytes]:
     """The file, in pieces. Each fleet is its header and its entries."""
-    head = schema.Checkpoint(installation=installation, written_at=written_at, attachments=attachments)
+    head = schema.Checkpoint(
+        installation=installation, written_at=written_at, attachments=attachments, amends=amends
+    )
     payload = [head.SerializeToString(deterministic=True)]
     for parts in fleets:
         fleet = b"".join(parts)
@@ -100,6 +106,18 @@ def decode_file(data: bytes, installation: str) -> schema.Checkpoint:
             f"it belongs to another installation: {checkpoint.installation!r}, not {installation!r}"
         )
     return checkpoint
+
+
+def amend(checkpoint: schema.Checkpoint, amendment: schema.Checkpoint) -> None:
+    """One that belongs to another checkpoint was left by a crash, and is older than this one."""
+    if amendment.amends != checkpoint.written_at:
+        return
+    checkpoint.written_at = amendment.written_at
+    checkpoint.attachments.update(amendment.attachments)
+    changed = {fleet.id: fleet.resources for fleet in amendment.fleets}
+    for fleet in checkpoint.fleets:
+        # Of two entries with one name, the later counts.
+        fleet.resources.extend(changed.get(fleet.id, ()))
 
 
 def load(checkpoint: schema.Checkpoint, cache: SnapshotCache) -> None:

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!controlplane/xds/checkpoint.proto\x12\x13holdfast.checkpoint\"H\n\x04\x46ile\x12\r\n\x05magic\x18\x01 \x01(\t\x12\x0e\n\x06\x66ormat\x18\x02 \x01(\r\x12\x10\n\x08\x63hecksum\x18\x03 \x01(\x0c\x12\x0f\n\x07payload\x18\x04 \x01(\x0c\"\xdd\x01\n\nCheckpoint\x12\x14\n\x0cinstallation\x18\x01 \x01(\t\x12\x12\n\nwritten_at\x18\x02 \x01(\x01\x12*\n\x06\x66leets\x18\x03 \x03(\x0b\x32\x1a.holdfast.checkpoint.Fleet\x12\x45\n\x0b\x61ttachments\x18\x04 \x03(\x0b\x32\x30.holdfast.checkpoint.Checkpoint.AttachmentsEntry\x1a\x32\n\x10\x41ttachmentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\xa9\x01\n\x05\x46leet\x12\n\n\x02id\x18\x01 \x01(\t\x12\x30\n\tresources\x18\x02 \x03(\x0b\x32\x1d.holdfast.checkpoint.Resource\x12.\n\x07retired\x18\x03 \x03(\x0b\x32\x1d.holdfast.checkpoint.Resource\x12\x32\n\nrejections\x18\x04 \x03(\x0b\x32\x1e.holdfast.checkpoint.Rejection\"r\n\x08Resource\x12\'\n\x04type\x18\x01 \x01(\x0e\x32\x19.holdfast.checkpoint.Type\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04\x62ody\x18\x03 \x01(\x0c\x12\x0f\n\x07version\x18\x04 \x01(\t\x12\x10\n\x08\x63lusters\x18\x05 \x03(\t\"\xb2\x01\n\tRejection\x12\'\n\x04type\x18\x01 \x01(\x0e\x32\x19.holdfast.checkpoint.Type\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x0c\n\x04node\x18\x04 \x01(\t\x12\x0f\n\x07message\x18\x05 \x01(\t\x12\x0c\n\x04time\x18\x06 \x01(\x01\x12\x30\n\tfallbacks\x18\x07 \x03(\x0b\x32\x1d.holdfast.checkpoint.Resource*i\n\x04Type\x12\x14\n\x10TYPE_UNSPECIFIED\x10\x00\x12\x0b\n\x07\x43LUSTER\x10\x01\x12\r\n\tENDPOINTS\x10\x02\x12\x0c\n\x08LISTENER\x10\x03\x12\t\n\x05SCOPE\x10\x04\x12\n\n\x06ROUTES\x10\x05\x12\n\n\x06SECRET\x10\x06\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!controlplane/xds/checkpoint.proto\x12\x13holdfast.checkpoint\"H\n\x04\x46ile\x12\r\n\x05magic\x18\x01 \x01(\t\x12\x0e\n\x06\x66ormat\x18\x02 \x01(\r\x12\x10\n\x08\x63hecksum\x18\x03 \x01(\x0c\x12\x0f\n\x07payload\x18\x04 \x01(\x0c\"\xed\x01\n\nCheckpoint\x12\x14\n\x0cinstallation\x18\x01 \x01(\t\x12\x12\n\nwritten_at\x18\x02 \x01(\x01\x12*\n\x06\x66leets\x18\x03 \x03(\x0b\x32\x1a.holdfast.checkpoint.Fleet\x12\x45\n\x0b\x61ttachments\x18\x04 \x03(\x0b\x32\x30.holdfast.checkpoint.Checkpoint.AttachmentsEntry\x12\x0e\n\x06\x61mends\x18\x05 \x01(\x01\x1a\x32\n\x10\x41ttachmentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\xa9\x01\n\x05\x46leet\x12\n\n\x02id\x18\x01 \x01(\t\x12\x30\n\tresources\x18\x02 \x03(\x0b\x32\x1d.holdfast.checkpoint.Resource\x12.\n\x07retired\x18\x03 \x03(\x0b\x32\x1d.holdfast.checkpoint.Resource\x12\x32\n\nrejections\x18\x04 \x03(\x0b\x32\x1e.holdfast.checkpoint.Rejection\"r\n\x08Resource\x12\'\n\x04type\x18\x01 \x01(\x0e\x32\x19.holdfast.checkpoint.Type\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04\x62ody\x18\x03 \x01(\x0c\x12\x0f\n\x07version\x18\x04 \x01(\t\x12\x10\n\x08\x63lusters\x18\x05 \x03(\t\"\xb2\x01\n\tRejection\x12\'\n\x04type\x18\x01 \x01(\x0e\x32\x19.holdfast.checkpoint.Type\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x0c\n\x04node\x18\x04 \x01(\t\x12\x0f\n\x07message\x18\x05 \x01(\t\x12\x0c\n\x04time\x18\x06 \x01(\x01\x12\x30\n\tfallbacks\x18\x07 \x03(\x0b\x32\x1d.holdfast.checkpoint.Resource*i\n\x04Type\x12\x14\n\x10TYPE_UNSPECIFIED\x10\x00\x12\x0b\n\x07\x43LUSTER\x10\x01\x12\r\n\tENDPOINTS\x10\x02\x12\x0c\n\x08LISTENER\x10\x03\x12\t\n\x05SCOPE\x10\x04\x12\n\n\x06ROUTES\x10\x05\x12\n\n\x06SECRET\x10\x06\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,18 +33,18 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_CHECKPOINT_ATTACHMENTSENTRY']._loaded_options = None
   _globals['_CHECKPOINT_ATTACHMENTSENTRY']._serialized_options = b'8\001'
-  _globals['_TYPE']._serialized_start=825
-  _globals['_TYPE']._serialized_end=930
+  _globals['_TYPE']._serialized_start=841
+  _globals['_TYPE']._serialized_end=946
   _globals['_FILE']._serialized_start=58
   _globals['_FILE']._serialized_end=130
   _globals['_CHECKPOINT']._serialized_start=133
-  _globals['_CHECKPOINT']._serialized_end=354
-  _globals['_CHECKPOINT_ATTACHMENTSENTRY']._serialized_start=304
-  _globals['_CHECKPOINT_ATTACHMENTSENTRY']._serialized_end=354
-  _globals['_FLEET']._serialized_start=357
-  _globals['_FLEET']._serialized_end=526
-  _globals['_RESOURCE']._serialized_start=528
-  _globals['_RESOURCE']._serialized_end=642
-  _globals['_REJECTION']._serialized_start=645
-  _globals['_REJECTION']._serialized_end=823
+  _globals['_CHECKPOINT']._serialized_end=370
+  _globals['_CHECKPOINT_ATTACHMENTSENTRY']._serialized_start=320
+  _globals['_CHECKPOINT_ATTACHMENTSENTRY']._serialized_end=370
+  _globals['_FLEET']._serialized_start=373
+  _globals['_FLEET']._serialized_end=542
+  _globals['_RESOURCE']._serialized_start=544
+  _globals['_RESOURCE']._serialized_end=658
+  _globals['_REJECTION']._serialized_start=661
+  _globals['_REJECTION']._serialized_end=839
 # @@protoc_insertion_point(module_scope)

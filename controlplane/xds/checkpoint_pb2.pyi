@@ -37,7 +37,7 @@ class File(_message.Message):
     def __init__(self, magic: _Optional[str] = ..., format: _Optional[int] = ..., checksum: _Optional[bytes] = ..., payload: _Optional[bytes] = ...) -> None: ...
 
 class Checkpoint(_message.Message):
-    __slots__ = ("installation", "written_at", "fleets", "attachments")
+    __slots__ = ("installation", "written_at", "fleets", "attachments", "amends")
     class AttachmentsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -49,11 +49,13 @@ class Checkpoint(_message.Message):
     WRITTEN_AT_FIELD_NUMBER: _ClassVar[int]
     FLEETS_FIELD_NUMBER: _ClassVar[int]
     ATTACHMENTS_FIELD_NUMBER: _ClassVar[int]
+    AMENDS_FIELD_NUMBER: _ClassVar[int]
     installation: str
     written_at: float
     fleets: _containers.RepeatedCompositeFieldContainer[Fleet]
     attachments: _containers.ScalarMap[str, bytes]
-    def __init__(self, installation: _Optional[str] = ..., written_at: _Optional[float] = ..., fleets: _Optional[_Iterable[_Union[Fleet, _Mapping]]] = ..., attachments: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
+    amends: float
+    def __init__(self, installation: _Optional[str] = ..., written_at: _Optional[float] = ..., fleets: _Optional[_Iterable[_Union[Fleet, _Mapping]]] = ..., attachments: _Optional[_Mapping[str, bytes]] = ..., amends: _Optional[float] = ...) -> None: ...
 
 class Fleet(_message.Message):
     __slots__ = ("id", "resources", "retired", "rejections")

@@ -14,7 +14,18 @@ from structlog.testing import capture_logs
 from controlplane.xds import checkpoint_pb2
 from controlplane.xds.checkpoint import Checkpoint
 from controlplane.xds.checkpoint_format import FORMAT
-from tests.unit.xds.model import FLEET, ROUTES, SECRET, Proxy, Replica, entry, service, site, without
+from tests.unit.xds.model import (
+    ENDPOINTS,
+    FLEET,
+    ROUTES,
+    SECRET,
+    Proxy,
+    Replica,
+    entry,
+    service,
+    site,
+    without,
+)
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -151,3 +162,86 @@ async def test_a_failing_disk_is_logged_once_and_retried(tmp_path, monkeypatch, 
         await until(lambda: checkpoint.view().error is None)
     assert [path.name for path in tmp_path.iterdir()] == ["checkpoint"]
     assert restored(tmp_path)[0].resources(FLEET) == site("one") | service("two")
+
+
+def large(directory):
+    replica = Replica()
+    checkpoint = Checkpoint(replica, directory, "test")
+    replica.change({key: value for number in range(600) for key, value in service(f"s{number}").items()})
+    return replica, checkpoint
+
+
+async def amended(directory):
+    """Also returns what the whole file holds."""
+    replica, checkpoint = large(directory)
+    await checkpoint.save()
+    whole = replica.resources(FLEET)
+    replica.change(entry(ENDPOINTS, "s1", moved=True))
+    await checkpoint.save()
+    return replica, checkpoint, whole
+
+
+async def test_endpoint_changes_in_a_large_cluster_write_little_and_are_restored(tmp_path):
+    replica, checkpoint, _ = await amended(tmp_path)
+    before = (tmp_path / "checkpoint").read_bytes()
+    replica.change(entry(ENDPOINTS, "s2", moved=True))
+    checkpoint.attach("authority", b"new")
+    await checkpoint.save()
+
+    assert (tmp_path / "checkpoint").read_bytes() == before
+    amendment = (tmp_path / "checkpoint-amendment").stat()
+    assert amendment.st_size < 1000 and stat.S_IMODE(amendment.st_mode) == 0o600
+    copy, read = restored(tmp_path)
+    assert (copy.resources(FLEET), read.attachment("authority")) == (replica.resources(FLEET), b"new")
+    assert copy.snapshot(FLEET).version(ENDPOINTS) == replica.snapshot(FLEET).version(ENDPOINTS)
+
+
+async def test_the_two_files_follow_any_mix_of_changes(tmp_path):
+    rng = random.Random(2)
+    replica, checkpoint = large(tmp_path)
+    kinds = set()
+    for number in range(80):
+        name = f"s{rng.randrange(6)}"
+        if rng.random() < 0.7 and name in replica.snapshot(FLEET).resources[ENDPOINTS]:
+            replica.change(entry(ENDPOINTS, name, number=number))
+        else:
+            replica.change(rng.choice([service(name, number=number), without(service(name))]))
+        checkpoint.attach("authority", rng.choice([None, *[b"one", b"two"] * 5]))
+        replica.clock.now += 2
+        replica.tidy()
+        await checkpoint.save()
+        copy, read = restored(tmp_path)
+        assert copy.resources(FLEET) == replica.resources(FLEET)
+        assert copy.snapshot(FLEET).retired == replica.snapshot(FLEET).retired
+        assert read.attachment("authority") == checkpoint.attachment("authority")
+        kinds.add((tmp_path / "checkpoint-amendment").exists())
+    assert kinds == {True, False}
+
+
+async def test_an_amendment_that_a_crash_left_behind_undoes_nothing(tmp_path):
+    replica, checkpoint, _ = await amended(tmp_path)
+    old = (tmp_path / "checkpoint-amendment").read_bytes()
+    replica.change(entry(ENDPOINTS, "s1", moved="again"))
+    replica.clock.now += 16
+    await checkpoint.save()
+    assert not (tmp_path / "checkpoint-amendment").exists()
+    (tmp_path / "checkpoint-amendment").write_bytes(old)
+    assert restored(tmp_path)[0].resources(FLEET) == replica.resources(FLEET)
+
+
+async def test_a_damaged_amendment_is_reported_and_the_rest_is_served(tmp_path):
+    _, _, whole = await amended(tmp_path)
+    path = tmp_path / "checkpoint-amendment"
+    path.write_bytes(path.read_bytes()[:-1])
+    copy, read = restored(tmp_path)
+    assert copy.resources(FLEET) == whole and "corrupt" in read.view().error
+
+
+async def test_a_deleted_checkpoint_is_written_whole_again(tmp_path):
+    replica, checkpoint, _ = await amended(tmp_path)
+    (tmp_path / "checkpoint").unlink()
+    replica.change(entry(ENDPOINTS, "s2", moved=True))
+    await checkpoint.save()
+    assert checkpoint.view().lag_seconds > 0
+    await checkpoint.save()
+    assert restored(tmp_path)[0].resources(FLEET) == replica.resources(FLEET)
