@@ -33,7 +33,8 @@ def goals(results: Results) -> list[Goal]:
         return lambda: at(*above)[name] / at(*below)[name]
 
     def peak() -> float:
-        return max(at("start")["peak_mb"], at("relist")["peak_mb"])
+        soaked = results.series("soak", "peak_mb").get(LARGEST, 0)
+        return max(at("start")["peak_mb"], at("relist")["peak_mb"], soaked)
 
     return [
         Goal("New host and Service, median", figure("hosts", "median_ms"), 30, "ms"),
@@ -102,7 +103,10 @@ def goal_table(results: Results) -> str:
     for measure, value, limit, unit, at_least in goals(results):
         with contextlib.suppress(KeyError):
             met = value() >= limit if at_least else value() <= limit
-            rows.append([measure, _number(value(), unit), _number(limit, unit), "yes" if met else "**no**"])
+            measured, target = _number(value(), unit), _number(limit, unit)
+            if measured == target and not met:
+                measured = f"{value():.5g} {unit}"
+            rows.append([measure, measured, target, "yes" if met else "**no**"])
     return _markdown(rows)
 
 
