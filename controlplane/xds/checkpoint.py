@@ -42,7 +42,6 @@ class Checkpoint:
         """With no directory nothing is saved. `interval` is the least time between two saves."""
         self._cache = cache
         self._files = None if directory is None else CheckpointFiles(directory)
-        self._path = self._files and self._files.whole
         self._base: _Base | None = None
         self._more_than_endpoints = False
         self._installation = installation
@@ -57,7 +56,7 @@ class Checkpoint:
         self._restored = False
         self._error: str | None = None
         self._failing = False
-        if self._path is not None:
+        if self._files is not None:
             cache.on_change(self._note)
         metrics.CHECKPOINT_AGE.set_function(
             lambda: math.nan if (age := self.view().age_seconds) is None else age
@@ -66,7 +65,7 @@ class Checkpoint:
 
     def view(self) -> CheckpointView:
         return CheckpointView(
-            path=None if self._path is None else str(self._path),
+            path=None if self._files is None else str(self._files.whole),
             age_seconds=None if self._written_at is None else max(0.0, time.time() - self._written_at),
             lag_seconds=0.0 if self._unsaved_since is None else time.monotonic() - self._unsaved_since,
             restored=self._restored,
@@ -84,7 +83,7 @@ class Checkpoint:
             del self._attachments[name]
         else:
             self._attachments[name] = data
-        if self._path is not None and self._cache.ready:
+        if self._files is not None and self._cache.ready:
             self._mark_unsaved()
 
     def restore(self) -> bool:
@@ -104,8 +103,9 @@ class Checkpoint:
         self._attachments = dict(checkpoint.attachments) | self._attachments
         self._written_at = checkpoint.written_at
         self._restored = True
-        age = round(self.view().age_seconds or 0)
-        log.info("checkpoint restored", path=str(self._path), fleets=len(checkpoint.fleets), age_seconds=age)
+        view = self.view()
+        age = round(view.age_seconds or 0)
+        log.info("checkpoint restored", path=view.path, fleets=len(checkpoint.fleets), age_seconds=age)
         return True
 
     def _read(self, path: Path) -> checkpoint_pb2.Checkpoint:
@@ -147,7 +147,7 @@ class Checkpoint:
 
     async def run(self) -> None:
         """Save after every change until cancelled, and then once more."""
-        if self._path is None:
+        if self._files is None:
             await asyncio.Event().wait()
         try:
             if not self._restored:
@@ -175,7 +175,7 @@ class Checkpoint:
             self._error = f"cannot save: {error}"
             metrics.CHECKPOINT_FAILURES.inc()
             if not self._failing:
-                log.warning("cannot save the checkpoint", path=str(self._path), error=str(error))
+                log.warning("cannot save the checkpoint", path=str(self._files.whole), error=str(error))
             self._failing = True
             return
         except BaseException:
@@ -183,14 +183,14 @@ class Checkpoint:
             self._entries.clear()
             raise
         if self._failing:
-            log.info("checkpoint saved again", path=str(self._path))
+            log.info("checkpoint saved again", path=str(self._files.whole))
         self._written_at, self._error, self._failing = now, None, False
         self._unsaved_since = started if self._changed.is_set() else None
 
     async def _write(self, files: CheckpointFiles) -> float:
         """Returns the time in the file. A failure leaves no base, so the next save is a whole one."""
-        base, self._base = self._base if self._may_amend() else None, None
-        self._more_than_endpoints = False
+        base = self._base if self._base and self._may_amend(self._base) else None
+        self._base, self._more_than_endpoints = None, False
         attachments, dirty = dict(self._attachments), dict(self._dirty)
         headers = await self._encode_changes()
         now = time.time()
@@ -210,13 +210,12 @@ class Checkpoint:
         self._base = base
         return now
 
-    def _may_amend(self) -> bool:
+    def _may_amend(self, base: _Base) -> bool:
         """Endpoints change all the time, and rewriting megabytes for each would grow with the cluster."""
         return (
-            self._base is not None
-            and not self._more_than_endpoints
-            and self._cache.clock() < self._base.amendable_until
-            and self._base.attachments.keys() <= self._attachments.keys()
+            not self._more_than_endpoints
+            and self._cache.clock() < base.amendable_until
+            and base.attachments.keys() <= self._attachments.keys()
             and sum(map(len, self._entries.values())) >= _FEWEST_ENTRIES_TO_AMEND
         )
 

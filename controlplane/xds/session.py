@@ -84,44 +84,37 @@ class Session:
 
     async def _read(self, first: Request | None) -> None:
         async with self._shared.turn():
-            self._receive(first)
+            if first is not None:
+                self.stream.receive(first)
         while (data := await read(self._call)) is not None:
             try:
-                if len(data) < _LARGE_REQUEST_BYTES:
-                    request, _ = wire.decode(data, delta=self.stream.delta)
-                    if request is None or self.stream.cost(request) < _LARGE_BACKLOG:
-                        self._receive(request)
-                        continue
-                async with self._shared.turn():
-                    request, _ = wire.decode(data, delta=self.stream.delta)
-                async with self._shared.turn():
-                    self._receive(request)
-                # It may be megabytes, and the next may be long in coming.
-                del request, _
+                await self._take(data)
             except DecodeError:
                 self.end(grpc.StatusCode.INVALID_ARGUMENT, "the message is not a discovery request")
                 return
 
-    def _receive(self, request: Request | None) -> None:
+    async def _take(self, data: bytes) -> None:
+        large = len(data) >= _LARGE_REQUEST_BYTES
+        async with self._turn_if(large):
+            request, _ = wire.decode(data, delta=self.stream.delta)
         if request is not None:
-            self.stream.receive(request)
+            async with self._turn_if(large or self.stream.cost(request) >= _LARGE_BACKLOG):
+                self.stream.receive(request)
+
+    def _turn_if(self, large: bool) -> contextlib.AbstractAsyncContextManager[None]:
+        return self._shared.turn() if large else contextlib.nullcontext()
 
     async def _write(self) -> None:
         while True:
             await self._work.wait()
-            if self.stream.backlog < _LARGE_BACKLOG:
+            async with self._turn_if(self.stream.backlog >= _LARGE_BACKLOG):
                 responses = self._poll()
-            else:
-                async with self._shared.turn():
-                    responses = self._poll()
             # Nothing more is planned until these are out, so a stalled proxy's changes fold together.
             while responses:
                 await self._call.write(await self._encode(responses.pop(0)))
 
     async def _encode(self, response: Response) -> bytes:
-        if len(response.resources) < _LARGE_BACKLOG:
-            return self._shared.encoder.encode(response, delta=self.stream.delta)
-        async with self._shared.turn():
+        async with self._turn_if(len(response.resources) >= _LARGE_BACKLOG):
             return self._shared.encoder.encode(response, delta=self.stream.delta)
 
     def _poll(self) -> list[Response]:

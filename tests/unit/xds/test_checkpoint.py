@@ -76,6 +76,13 @@ def test_a_sample_of_every_format_is_still_served(tmp_path, number):
     )
 
 
+def test_a_sample_with_an_amendment_is_still_served(tmp_path):
+    shutil.copytree(SAMPLES / "format-1-amended", tmp_path, dirs_exist_ok=True)
+    replica, checkpoint = restored(tmp_path)
+    assert replica.resources(FLEET) == site("one") | entry(ENDPOINTS, "one", moved=True)
+    assert checkpoint.attachment("authority") == b"new"
+
+
 async def test_the_file_follows_any_sequence_of_changes_and_is_private(tmp_path):
     rng = random.Random(1)
     async with saving(tmp_path / "state", interval=0) as (replica, checkpoint):
