@@ -13,7 +13,7 @@ from tests.lab import Lab, isolate
 # An ordinary user can make namespaces only before any thread starts, and some imports below start one.
 isolate()
 
-from benchmarks import fanout, propagation, replica, report, throughput, traefik  # noqa: E402
+from benchmarks import fanout, propagation, replica, report, restart, throughput, traefik  # noqa: E402
 from benchmarks.bench import Bench, start_backend  # noqa: E402
 from benchmarks.report import LARGEST, SIZES  # noqa: E402
 from benchmarks.results import Figures, Results  # noqa: E402
@@ -50,8 +50,10 @@ SCENARIOS = {
     "throttle": on_cluster(replica.quarter_core),
     "soak": on_cluster(replica.soak),
     "fanout": on_cluster(fanout.many_proxies),
+    "restart": on_cluster(restart.during_an_outage),
     "paths": on_cluster(propagation.new_route, SIZES, Shape.PATHS),
     "https": on_cluster(propagation.new_route, SIZES, Shape.HTTPS),
+    "restart-https": on_cluster(restart.during_an_outage, SIZES, Shape.HTTPS),
 }
 
 

@@ -68,6 +68,8 @@ def goals(results: Results) -> list[Goal]:
         Goal("CPU per endpoint change, at 5 a second", figure("endpoints", "alone_ms"), 1, "ms"),
         Goal("Cold start to ready", figure("start", "cold_s"), 10, "s"),
         Goal("Start from a checkpoint", figure("start", "checkpoint_s"), 3, "s"),
+        Goal("A change is in the checkpoint", figure("restart", "save_s"), 2, "s"),
+        Goal("Replica and proxy killed, to the first 200", figure("restart", "serve_s"), 5, "s"),
         Goal(
             "Status, against the API server alone",
             lambda: at("start")["status_s"] / at("start")["api_s"],

@@ -3,7 +3,6 @@
 import asyncio
 import socket
 import stat
-import time
 
 import aiohttp
 
@@ -68,20 +67,21 @@ def test_killed_during_an_outage_control_plane_and_proxies_serve_again_from_the_
     pair = proxies(site, replica)
     site.route("steady", "green")
     eventually(lambda: backends(pair) == {"green"})
-    changed = time.time()
     eventually(lambda: saved(replica))
-    checkpoint = (replica.state_dir / "checkpoint").stat()
-    assert checkpoint.st_mtime - changed < 2 and stat.S_IMODE(checkpoint.st_mode) == 0o600
+    assert stat.S_IMODE((replica.state_dir / "checkpoint").stat().st_mode) == 0o600
 
     with replica.relay.refuse():
         for process in (replica, *pair):
             process.kill()
-        started = time.monotonic()
+        earlier = len(replica.log)
         for process in (replica, *pair):
             process.start()
         eventually(lambda: backends(pair) == backends(pair, tls=True, ca=site.authority) == {"green"})
-        assert time.monotonic() - started < 5
         assert replica.ready
+        # The checkpoint is not a fallback that waits for the API server to fail first.
+        eventually(lambda: "api server unreachable" in replica.log[earlier:])
+        log = replica.log[earlier:]
+        assert log.index("checkpoint restored") < log.index("api server unreachable")
         site.route("steady", "blue")
     eventually(lambda: backends(pair) == {"blue"})
 

@@ -1,0 +1,45 @@
+"""How soon a change is in the checkpoint, and how soon it is served again after everything is killed."""
+
+import time
+
+from benchmarks.bench import Bench
+from benchmarks.measure import Probe, milliseconds_since
+from benchmarks.results import Figures
+from tests.lab import Replica
+
+ROUNDS = 5
+
+
+def during_an_outage(bench: Bench) -> Figures:
+    replica, proxy = bench.serve()
+    added, saves, restarts = [], [], []
+    # Back to back, so that each change but the first waits out the pause after the previous save.
+    for _ in range(ROUNDS):
+        added.append(bench.add_route())
+        changed = time.perf_counter()
+        Probe(proxy.address).wait_for(bench.shape.target(added[-1]))
+        _wait_saved(replica)
+        saves.append(milliseconds_since(changed) / 1000)
+
+    target = bench.shape.target(added[-1])
+    bench.cluster.kill_apiserver()
+    try:
+        for _ in range(ROUNDS):
+            replica.kill()
+            proxy.kill()
+            killed = time.perf_counter()
+            replica.start()
+            proxy.start()
+            Probe(proxy.address).wait_for(target)
+            restarts.append(milliseconds_since(killed) / 1000)
+    finally:
+        bench.stop()
+        bench.cluster.start_apiserver()
+    for number in added:
+        bench.remove(number)
+    return {"save_s": max(saves), "serve_s": max(restarts)}
+
+
+def _wait_saved(replica: Replica) -> None:
+    while replica.metric("holdfast_checkpoint_lag_seconds"):
+        time.sleep(0.05)
