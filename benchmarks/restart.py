@@ -5,7 +5,7 @@ import time
 from benchmarks.bench import Bench
 from benchmarks.measure import Probe, milliseconds_since
 from benchmarks.results import Figures
-from tests.lab import Replica
+from tests.lab import eventually
 
 ROUNDS = 5
 
@@ -18,7 +18,7 @@ def during_an_outage(bench: Bench) -> Figures:
         added.append(bench.add_route())
         changed = time.perf_counter()
         Probe(proxy.address).wait_for(bench.shape.target(added[-1]))
-        _wait_saved(replica)
+        eventually(lambda: replica.saved, 60)
         saves.append(milliseconds_since(changed) / 1000)
 
     target = bench.shape.target(added[-1])
@@ -38,8 +38,3 @@ def during_an_outage(bench: Bench) -> Figures:
     for number in added:
         bench.remove(number)
     return {"save_s": max(saves), "serve_s": max(restarts)}
-
-
-def _wait_saved(replica: Replica) -> None:
-    while replica.metric("holdfast_checkpoint_lag_seconds"):
-        time.sleep(0.05)

@@ -71,6 +71,11 @@ class Replica(Process):
     def leading(self) -> bool:
         return self.metric("holdfast_leader") == 1
 
+    @property
+    def saved(self) -> bool:
+        """Whether the checkpoint holds all that is served."""
+        return (self.state_dir / "checkpoint").exists() and not self.metric("holdfast_checkpoint_lag_seconds")
+
     def wait_ready(self, timeout: float = 60) -> None:
         self.wait_until(lambda: self.ready, timeout, "is ready")
 

@@ -28,12 +28,6 @@ def in_sync(replica):
     return replica.metric("holdfast_proxies_in_sync")
 
 
-def saved(replica):
-    return (replica.state_dir / "checkpoint").exists() and not replica.metric(
-        "holdfast_checkpoint_lag_seconds"
-    )
-
-
 def traffic_on(site, proxies, **options):
     return [site.lab.traffic(proxy, host=HOST, **options).__enter__() for proxy in proxies]
 
@@ -50,7 +44,7 @@ def test_killing_the_control_plane_under_traffic_moves_no_counter(site):
     pair = proxies(site, replica)
     traffic = traffic_on(site, pair) + traffic_on(site, pair, tls=True)
     for with_checkpoint in (True, False):
-        eventually(lambda: saved(replica))
+        eventually(lambda: replica.saved)
         replica.kill()
         if not with_checkpoint:
             (replica.state_dir / "checkpoint").unlink()
@@ -67,7 +61,7 @@ def test_killed_during_an_outage_control_plane_and_proxies_serve_again_from_the_
     pair = proxies(site, replica)
     site.route("steady", "green")
     eventually(lambda: backends(pair) == {"green"})
-    eventually(lambda: saved(replica))
+    eventually(lambda: replica.saved)
     assert stat.S_IMODE((replica.state_dir / "checkpoint").stat().st_mode) == 0o600
 
     with replica.relay.refuse():
@@ -115,7 +109,7 @@ def test_proxies_keep_their_newer_configuration_on_a_replica_that_lost_its_sourc
     current.wait_ready()
     balancer = lab.balancer(current)
     pair = proxies(site, balancer)
-    eventually(lambda: saved(stale))
+    eventually(lambda: stale.saved)
 
     # The stale replica has not noticed anything yet when the proxies arrive.
     silence = stale.relay.silence()
