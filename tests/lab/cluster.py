@@ -8,7 +8,7 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from tests.lab.api import ApiClient, Object, flatten
@@ -34,6 +34,7 @@ class Cluster(ApiClient):
         self.certificate = self.authority.issue(HOST, API_SERVICE_ADDRESS, "kubernetes.default.svc")
         self.ca_file = directory / "ca.crt"
         self.ca_file.write_text(self.authority.pem)
+        self.after_apiserver_start: list[Callable[[], None]] = []
 
         # In memory, etcd's fsync costs nothing.
         memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) and _free("/dev/shm") > 2**31 else directory
@@ -101,10 +102,11 @@ class Cluster(ApiClient):
             lambda: fetch("127.0.0.1", self._etcd_port, "/health").status == 200, 60, "is healthy"
         )
 
-    def start_apiserver(self, wait: bool = True) -> None:
+    def start_apiserver(self) -> None:
         self.apiserver.start()
-        if wait:
-            self.wait_ready()
+        self.wait_ready()
+        for follow in self.after_apiserver_start:
+            follow()
 
     def kill_etcd(self) -> None:
         self.etcd.kill()

@@ -74,6 +74,9 @@ class Node:
         self._kubelet = background.run(self._serve_logs(port := free_port()))
         self._register(port)
         self.controller_manager.start()
+        # A real one loses its Lease in an outage and starts afresh. Left running, its informers back off
+        # for up to a minute each, and a Service can go on naming Pods that a roll-out has replaced.
+        cluster.after_apiserver_start.append(self.controller_manager.restart)
         self._api_service = Balancer([f"{HOST}:{(relay or cluster).port}"], API_SERVICE_ADDRESS, 443)
         self._services = Services()
         self.outbox = Outbox()
@@ -136,6 +139,7 @@ class Node:
             log.write(f"{timestamp()} {message}\n")
 
     def close(self) -> None:
+        self.api.after_apiserver_start.remove(self.controller_manager.restart)
         self._stopped = True
         self._changed.set()
         self._thread.join()

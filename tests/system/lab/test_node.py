@@ -137,3 +137,16 @@ def test_a_container_restarts_and_its_service_forwards_without_the_api_server(no
             eventually(lambda: udp.sendto(b"ping", (address, 8000)) and udp.recv(100) == b"ping")
     finally:
         node.api.apiserver.thaw()
+
+
+def test_after_an_outage_a_fresh_controller_manager_points_the_service_at_new_pods(node, pod):
+    address = node.api.get("Service", "app", pod.namespace)["spec"]["clusterIP"]
+    before = node.controller_manager.pid
+    node.api.kill_apiserver()
+    node.api.start_apiserver()
+    assert node.controller_manager.pid != before
+
+    node.api.delete("Pod", pod.name, pod.namespace)
+    eventually(lambda: node.api.get("Pod", pod.name, pod.namespace) is None)
+    (successor,) = node.wait_rolled_out("app", pod.namespace)
+    eventually(lambda: ask(address, "sys.argv[1]", 8000) == successor.name)
