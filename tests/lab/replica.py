@@ -15,6 +15,13 @@ PUBLISHED_ADDRESS = "192.0.2.1"
 SHORT_LEASE = (3, 2, 0.5)
 
 
+def is_saved(state_dir: Path, address: str, http_port: int) -> bool:
+    """Whether a replica's checkpoint holds all that it serves."""
+    return (state_dir / "checkpoint").exists() and (
+        "holdfast_checkpoint_lag_seconds 0.0" in fetch(address, http_port, "/metrics").text.splitlines()
+    )
+
+
 class Replica(Process):
     """`lease` is the duration, renew deadline and retry period in seconds, or None for the defaults."""
 
@@ -73,8 +80,7 @@ class Replica(Process):
 
     @property
     def saved(self) -> bool:
-        """Whether the checkpoint holds all that is served."""
-        return (self.state_dir / "checkpoint").exists() and not self.metric("holdfast_checkpoint_lag_seconds")
+        return is_saved(self.state_dir, "127.0.0.1", self.http_port)
 
     def wait_ready(self, timeout: float = 60) -> None:
         self.wait_until(lambda: self.ready, timeout, "is ready")

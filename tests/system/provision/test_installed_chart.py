@@ -17,6 +17,7 @@ from controlplane.provision.certificates import CertificateAuthority
 from controlplane.xds.ads_pb2 import DiscoveryRequest, DiscoveryResponse, Node
 from tests.lab import ApiError, Connection, eventually, fetch
 from tests.lab import manifests as m
+from tests.lab.replica import is_saved
 from tests.system.provision.installation import CHART, HOME, HOSTNAME, Installation, Site
 from tests.system.provision.prometheus import Prometheus
 
@@ -138,11 +139,8 @@ def test_a_terminating_proxy_finishes_its_requests_and_then_closes_connections(i
 
 
 def test_with_the_api_server_down_restarted_containers_authenticate_and_serve(installation, site):
-    def checkpoint_is_current(replica):
-        return "\nholdfast_checkpoint_lag_seconds 0.0" in fetch(replica.address, 8080, "/metrics").text
-
     replicas, proxies = installation.replicas(), site.proxies()
-    eventually(lambda: all(map(checkpoint_is_current, replicas)))
+    eventually(lambda: all(is_saved(pod.volume("state"), pod.address, 8080) for pod in replicas))
     installation.cluster.kill_apiserver()
     try:
         for pod in (*replicas, *proxies):
