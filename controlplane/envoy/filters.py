@@ -24,6 +24,7 @@ from envoy_data_plane.google.protobuf import Any
 
 from controlplane.envoy.access_logs import log_metadata_filter
 from controlplane.envoy.common import extension
+from controlplane.envoy.definitions import stub_and_definition
 from controlplane.envoy.encoding import encode, pack
 from controlplane.envoy.header_twins import twin_removals
 from controlplane.model.policies import Policies, Policy
@@ -53,6 +54,12 @@ class Filter(NamedTuple):
     """Equal only for equal settings: of two filters with one name, Envoy runs just the later."""
     encoded: bytes
     """A TypedExtensionConfig."""
+    definition: bytes
+    """A field that the route table must have, if `encoded` is only a stub."""
+
+    @property
+    def size(self) -> int:
+        return len(self.definition or self.encoded)
 
 
 Chain = tuple[Filter, ...]
@@ -95,7 +102,8 @@ def _render(policy: Policy) -> tuple[Rendered, Chain]:
     for each in (*twins, *found.filters):
         assert each.typed_config
         name = f"{each.name}-{hashlib.sha256(each.typed_config.value).hexdigest()[:24]}"
-        chain.append(Filter(name, encode(core.TypedExtensionConfig(name, each.typed_config))))
+        config, definition = stub_and_definition(name, each.typed_config)
+        chain.append(Filter(name, encode(core.TypedExtensionConfig(name, config)), definition))
     return found, tuple(chain)
 
 

@@ -1,6 +1,7 @@
 """A virtual host as bytes, ready to be joined into a route table."""
 
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Generator, Iterable, Mapping
 from typing import NamedTuple, TypeVar
@@ -28,6 +29,8 @@ class EncodedHost(NamedTuple):
     clusters: tuple[str, ...]
     table_fields: bytes = b""
     """Fields of the route table that the host relies on. All hosts of a port have the same, or none."""
+    definitions: tuple[tuple[str, bytes | memoryview], ...] = ()
+    """Further such fields, each with the name of the filter that it is for. Hosts may differ in these."""
 
 
 class _Parts:
@@ -107,7 +110,10 @@ class HostEncoder:
             body.append(encode(routes.VirtualHost(typed_per_filter_config=chain_settings(shared))))
         body.append(host_edits(only_ingresses))
         fields = _table_fields(table, only_ingresses)
-        return EncodedHost(b"".join(body), tuple(parts.clusters), fields), parts.failures
+        filters = itertools.chain(table, *parts.chains)
+        definitions = {each.name: each.definition for each in filters if each.definition}
+        encoded = EncodedHost(b"".join(body), tuple(parts.clusters), fields, tuple(definitions.items()))
+        return encoded, parts.failures
 
 
 def closed_host(key: HostKey) -> EncodedHost:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from envoy_data_plane.envoy.config.route import v3 as routes
 from envoy_data_plane.envoy.extensions.filters.http.filter_chain import v3 as filter_chain
-from envoy_data_plane.envoy.extensions.filters.http.header_mutation import v3 as header_mutation
+from envoy_data_plane.envoy.extensions.filters.http.set_filter_state import v3 as set_filter_state
 from envoy_data_plane.google.protobuf import Any
 
 from controlplane.envoy.common import extension
@@ -29,15 +29,14 @@ def host_chain(uses: Mapping[Chain, int], table: Chain) -> Chain:
     prefixes: Counter[Chain] = Counter()
     for chain, count in uses.items():
         own = chain[_inherited(chain, table) :]
-        large = [at for at, each in enumerate(own) if len(each.encoded) >= SMALLEST_SHARED_BYTES]
+        large = [at for at, each in enumerate(own) if each.size >= SMALLEST_SHARED_BYTES]
         if large:
             prefixes[own[: large[-1] + 1]] += count
     total = sum(uses.values())
     shared = [
         prefix
         for prefix, count in prefixes.items()
-        if (count - 1) * sum(len(each.encoded) for each in prefix)
-        > (total - count) * len(prefix) * _NO_OP_BYTES
+        if (count - 1) * sum(each.size for each in prefix) > (total - count) * len(prefix) * _NO_OP_BYTES
     ]
     return tuple(dict.fromkeys(each for prefix in sorted(shared) for each in prefix))
 
@@ -65,4 +64,5 @@ def _inherited(chain: Chain, outer: Chain) -> int:
 
 @functools.lru_cache(maxsize=256)
 def _no_op(name: str) -> bytes:
-    return encode(extension(name, header_mutation.HeaderMutation()))
+    """Of a kind that has no definitions, or it would find the table's under its name."""
+    return encode(extension(name, set_filter_state.Config()))

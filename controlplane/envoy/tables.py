@@ -6,8 +6,9 @@ costs every request, so only a slow table is split. docs/performance.md has the 
 
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from envoy_data_plane.envoy.config.route import v3 as routes
 from envoy_data_plane.envoy.extensions.filters.network.http_connection_manager import v3 as manager
@@ -35,11 +36,40 @@ _VIRTUAL_HOSTS = 2
 _Changes = Iterator[tuple[ResourceKey, Resource | None]]
 
 
+class _Ends(NamedTuple):
+    """Where in a table the bytes of each part end."""
+
+    hosts: dict[str, int]
+    definitions: dict[str, int]
+
+
 def route_source(port: int, split: bool) -> dict[str, Any]:
     """The fields by which a connection manager finds its port's routes."""
     if split:
         return scoped_route_source(port)
     return {"rds": manager.Rds(route_config_name=str(port), config_source=FROM_ADS)}
+
+
+class _Size:
+    """The size that some hosts have in one table, where each definition stands once."""
+
+    def __init__(self) -> None:
+        self.bytes = 0
+        self._users: Counter[str] = Counter()
+
+    def replace(self, hosts: dict[str, EncodedHost], hostname: str, host: EncodedHost | None) -> None:
+        if old := hosts.pop(hostname, None):
+            self.bytes -= len(old.body)
+            for name, definition in old.definitions:
+                self._users[name] -= 1
+                if not self._users[name]:
+                    del self._users[name]
+                    self.bytes -= len(definition)
+        if host:
+            hosts[hostname] = host
+            self.bytes += len(host.body)
+            self.bytes += sum(len(each) for name, each in host.definitions if name not in self._users)
+            self._users.update(name for name, _ in host.definitions)
 
 
 class _Port:
@@ -48,7 +78,7 @@ class _Port:
         self.served = False
         self.wildcards: dict[str, EncodedHost] = {}
         self.shards: dict[int, dict[str, EncodedHost]] = {}
-        self.exact_bytes = self.wildcard_bytes = 0
+        self.exact_size, self.wildcard_size = _Size(), _Size()
         self._chains: dict[str, str] = {}
         """The chain that a host's requests must come by, for hosts that have one."""
         self._checks: dict[str, str] = {}
@@ -58,7 +88,7 @@ class _Port:
 
     def is_slow(self, share: float) -> bool:
         """Whether one table is over this share of the limits, and has enough hosts to spread."""
-        hosts, slowness = sum(map(len, self.shards.values())), self.exact_bytes / SLOW_TABLE_BYTES
+        hosts, slowness = sum(map(len, self.shards.values())), self.exact_size.bytes / SLOW_TABLE_BYTES
         if hosts > share * SPLIT_ABOVE_HOSTS:
             return slowness > share
         return hosts > share * SHARDS and slowness > share * _VERY_SLOW
@@ -75,11 +105,11 @@ class _Port:
         if chain:
             self._chains[hostname] = chain
         if hostname.startswith("*"):
-            self.wildcard_bytes += _replace(self.wildcards, hostname, host)
+            self.wildcard_size.replace(self.wildcards, hostname, host)
             self._dirty.update(range(SHARDS))
         else:
             shard = shard_of(hostname)
-            self.exact_bytes += _replace(self.shards.setdefault(shard, {}), hostname, host)
+            self.exact_size.replace(self.shards.setdefault(shard, {}), hostname, host)
             self._dirty.add(shard)
 
     def take_changes(self, split: bool) -> _Changes:
@@ -106,17 +136,20 @@ class _Port:
 
     def _table(
         self, name: str, hosts: dict[str, EncodedHost], split: bool
-    ) -> tuple[ResourceKey, Resource, dict[str, int]]:
-        """Also returns where in the table each host's bytes end."""
+    ) -> tuple[ResourceKey, Resource, _Ends]:
         head = _head(name, split) + max((host.table_fields for host in hosts.values()), default=b"")
         pieces: list[bytes | memoryview] = [head]
-        size, ends = len(head), {}
+        size, ends = len(head), _Ends({}, {})
+        defined = {key: field for host in hosts.values() for key, field in host.definitions}
+        for key in sorted(defined):
+            pieces.append(defined[key])
+            size = ends.definitions[key] = size + len(defined[key])
         for hostname in sorted(hosts):
             body, check = hosts[hostname].body, self._checks.get(self._chains.get(hostname, ""))
             first = refusing_other_checks(check) if check else b""
             start = field_header(_VIRTUAL_HOSTS, len(first) + len(body)) + first
             pieces += (start, body)
-            size = ends[hostname] = size + len(start) + len(body)
+            size = ends.hosts[hostname] = size + len(start) + len(body)
         used = itertools.chain.from_iterable(host.clusters for host in hosts.values())
         return ResourceKey(ResourceType.ROUTES, name), Resource.of(b"".join(pieces), used), ends
 
@@ -145,29 +178,21 @@ class FleetTables:
     def worth_splitting(self, already_split: bool) -> bool:
         share = JOIN_AT if already_split else 1
         ports = [port for port in self._ports.values() if port.served]
-        copies = SHARDS * sum(port.wildcard_bytes for port in ports)
+        copies = SHARDS * sum(port.wildcard_size.bytes for port in ports)
         return any(port.is_slow(share) for port in ports) and (
-            share * copies <= _MOST_GROWTH * sum(port.exact_bytes for port in ports)
+            share * copies <= _MOST_GROWTH * sum(port.exact_size.bytes for port in ports)
         )
 
     def take_changes(self, split: bool) -> _Changes:
         for port in list(self._ports.values()):
             yield from port.take_changes(split)
-            if not (port.served or port.exact_bytes or port.wildcard_bytes):
+            if not (port.served or port.exact_size.bytes or port.wildcard_size.bytes):
                 del self._ports[port.number]
 
     def _port(self, number: int) -> _Port:
         if number not in self._ports:
             self._ports[number] = _Port(number)
         return self._ports[number]
-
-
-def _replace(hosts: dict[str, EncodedHost], hostname: str, host: EncodedHost | None) -> int:
-    """Returns the growth in bytes."""
-    old = hosts.pop(hostname, None)
-    if host:
-        hosts[hostname] = host
-    return (len(host.body) if host else 0) - (len(old.body) if old else 0)
 
 
 @functools.lru_cache(maxsize=64)
@@ -190,8 +215,17 @@ def _head(name: str, split: bool) -> bytes:
     )
 
 
-def _point_into(table: Resource, hosts: dict[str, EncodedHost], ends: dict[str, int]) -> None:
+def _point_into(table: Resource, hosts: dict[str, EncodedHost], ends: _Ends) -> None:
     """Replaces each host's bytes with a view of the table's, so that a large fleet's are held only once."""
     whole = memoryview(table.body)
-    for name, host in hosts.items():
-        hosts[name] = host._replace(body=whole[ends[name] - len(host.body) : ends[name]])
+    views: dict[str, tuple[str, memoryview]] = {}
+
+    def view(part: bytes | memoryview, end: int) -> memoryview:
+        return whole[end - len(part) : end]
+
+    for hostname, host in hosts.items():
+        for name, definition in host.definitions:
+            if name not in views:
+                views[name] = name, view(definition, ends.definitions[name])
+        definitions = tuple(views[name] for name, _ in host.definitions)
+        hosts[hostname] = host._replace(body=view(host.body, ends.hosts[hostname]), definitions=definitions)

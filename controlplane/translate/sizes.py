@@ -43,7 +43,7 @@ def size_of_rules(rules: Iterable[Rule], shared: Policies = ()) -> int:
 
 def size_of_policies(policies: Policies, routes: int) -> int:
     """For so many routes of one host. Large filters, and those before them, are on the host just once."""
-    lengths = [len(each.encoded) for each in chain_of(policies)]
+    lengths = [each.size for each in chain_of(policies)]
     shared = max((at + 1 for at, length in enumerate(lengths) if length >= SMALLEST_SHARED_BYTES), default=0)
     settings = sum(
         len(each.value) for found in rendered(policies) for each in found.listener_filters.values()

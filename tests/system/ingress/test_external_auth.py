@@ -178,3 +178,22 @@ def test_no_name_leads_to_the_proxys_own_host(edge):
         local.setblocking(False)
         with pytest.raises(BlockingIOError):
             local.accept()
+
+
+def test_hosts_share_one_definition_and_paths_with_other_guards_ignore_it(edge):
+    paths = {f"/app{number}": "a" for number in range(5)}
+    signed = {"auth_url": f"{SERVICE}/?header=x-user:ann", "auth_response_headers": "X-User"}
+    edge.serve(
+        ingress("one", "one.test", paths, **signed),
+        ingress("two", "two.test", paths, **signed),
+        ingress("office", "one.test", {"/office": "a"}, allowlist_source_range="0.0.0.0/0"),
+        ingress("closed", "three.test", paths, auth_url=f"{SERVICE}/?status=401"),
+    )
+
+    def user(host, path):
+        seen = edge.get(path, host=host, headers={"X_User": "own"}).json()["headers"]
+        return seen.get("x-user"), seen.get("x_user")
+
+    assert user("one.test", "/app1") == user("two.test", "/app2") == ("ann", None)
+    assert user("one.test", "/office") == (None, "own")
+    assert edge.get("/app1", host="three.test").status == 401

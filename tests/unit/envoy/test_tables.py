@@ -19,8 +19,9 @@ APPS = ["api", "web", "admin", "grafana", "docs", "hooks", "assets", "login", "s
 STAGES = ["dev", "test", "staging", "prod", "eu", "us"]
 
 
-def host(name, size=100):
-    return EncodedHost(name.encode().ljust(size), (name,))
+def host(name, size=100, defining=()):
+    definitions = tuple((each, each.encode().ljust(20_000)) for each in defining)
+    return EncodedHost(name.encode().ljust(size), (name,), definitions=definitions)
 
 
 def tables_with(count, size=100):
@@ -68,6 +69,16 @@ def test_only_a_slow_table_is_split_and_it_is_joined_only_well_below_that(hosts,
     assert tables.worth_splitting(already_split=True) == stays_split
 
 
+def test_a_definition_counts_once_and_only_while_a_host_needs_it():
+    tables = tables_with(0)
+    for defining, splits in ((lambda _: "same", False), (str, True), (lambda _: "other", False)):
+        for number in range(600):
+            tables.set_host(80, f"{number}.test", host("h", defining=[defining(number)]))
+        assert tables.worth_splitting(already_split=False) == splits
+    table = dict(tables.take_changes(split=False))[ResourceType.ROUTES, "80"]
+    assert (table.body.count(b"other"), table.body.count(b"same")) == (1, 0)
+
+
 def test_splitting_pays_only_with_small_wildcards():
     tables = tables_with(4000, 500)
     tables.set_host(80, "*", host("any"))
@@ -111,7 +122,9 @@ def test_any_history_gives_the_resources_of_a_fresh_start():
             served[port] = rng.random() < 0.7
             tables.set_served(port, served[port])
         else:
-            hosts[port, name] = rng.choice([None, host(f"{name}{step}")])
+            hosts[port, name] = rng.choice(
+                [None, host(f"{name}{step}", defining=rng.sample("xyz", step % 3))]
+            )
             tables.set_host(port, name, hosts[port, name])
         split = step // 7 % 2 == 0
         published.update(tables.take_changes(split))

@@ -141,6 +141,18 @@ def test_a_large_value_is_rendered_once_for_all_paths(annotations):
     assert size(100, **annotations) - 3 * size(100) < 2 * value
 
 
+@pytest.mark.parametrize(
+    "annotations", [LARGE_VALUES["origins"], LARGE_VALUES["ranges"], {"auth_url": "http://svc/"}]
+)
+def test_a_large_value_is_rendered_once_for_all_hosts(annotations):
+    def size(count, **nginx):
+        webs = (ingress(f"web{number}", f"h{number}.test", {"/": "svc"}, **nginx) for number in range(count))
+        return rendered_size(translated(m.ingress_class(), *webs))
+
+    value = size(1, **annotations) - size(1)
+    assert size(50, **annotations) - 3 * size(50) < 2 * value
+
+
 def some_route(pick):
     long = "x" * pick([1, 1000, 4000])
     headers = {"set": [{"name": f"x-a-b-c-{n}", "value": long} for n in range(pick([1, 16]))]}
