@@ -211,16 +211,16 @@ async def _serve_until_signalled(settings: ServeSettings) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
 
-    # Imports make many objects that live for ever. Collecting among them slows the start, and later stalls.
+    # The start makes many objects that live for long. Collecting among them slows it, and later stalls.
     gc.disable()
     from controlplane.daemon import Daemon
     from controlplane.envoy.plain_types import require_plain_dataclasses
 
     require_plain_dataclasses()
-    gc.freeze()
-    # At the default of 700, one change to many proxies sets off dozens of collections that free nothing.
-    gc.set_threshold(5000)
-    gc.enable()
     async with Daemon(settings) as daemon:
+        gc.freeze()
+        # At the default of 700, one change to many proxies sets off dozens of collections that free nothing.
+        gc.set_threshold(5000)
+        gc.enable()
         memory.freeze_the_first_state(daemon.pipeline.subscribe)
         await stopping.wait()

@@ -2,14 +2,14 @@
 
 import json
 import logging
+import subprocess
 import sys
 
 import pytest
 from aiohttp import web
-from kubernetes_asyncio.config import incluster_config
 
 from controlplane.errors import UserError
-from controlplane.kube import credentials
+from controlplane.kube import credentials, service_account
 from controlplane.kube.client import KubeClient
 from controlplane.kube.credentials import Credentials
 from controlplane.kube.errors import Unauthorized
@@ -84,15 +84,47 @@ async def test_the_installation_is_known_without_the_server(kubeconfig, monkeypa
     assert not logging.getLogger("kubernetes_asyncio.client.rest").isEnabledFor(logging.DEBUG)
 
 
-async def test_a_pod_rereads_its_token_and_survives_a_half_written_one(monkeypatch, tmp_path):
-    token = tmp_path / "token"
-    token.write_text("first")
+@pytest.fixture
+def account(monkeypatch, tmp_path):
+    (tmp_path / "token").write_text("first")
     (tmp_path / "namespace").write_text("edge\n")
     (tmp_path / "ca.crt").write_text(Authority().pem)
-    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(token))
-    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(tmp_path / "ca.crt"))
+    monkeypatch.setattr(service_account, "FOLDER", tmp_path)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "fd00::1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "443")
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "cause"),
+    [
+        ("token", None, "/token"),
+        ("token", "\n", "empty"),
+        ("token", "hush\nhush", "line break"),
+        ("ca.crt", None, "/ca.crt"),
+        ("ca.crt", "", "cannot be read"),
+    ],
+)
+async def test_an_unusable_part_of_a_service_account_is_named(account, file, content, cause):
+    (account / file).unlink()
+    if content is not None:
+        (account / file).write_text(content)
+    assert cause in await complaint(None)
+
+
+def test_a_pod_does_without_the_generated_client(account):
+    script = f"""
+import asyncio, pathlib, sys
+import controlplane.cli.main, controlplane.daemon
+from controlplane.kube import credentials, service_account
+service_account.FOLDER = pathlib.Path({str(account)!r})
+print(asyncio.run(credentials.Credentials.find(None)).namespace, "kubernetes_asyncio" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "edge False\n"
+
+
+async def test_a_pod_rereads_its_token_and_survives_a_half_written_one(account):
+    token = account / "token"
     found = await Credentials.find(None)
     assert (found.server, found.namespace) == ("https://[fd00::1]:443", "edge")
 
