@@ -104,6 +104,7 @@ def main() -> int:
     parser.add_argument("--write", type=Path, metavar="PAGE", help="put the tables in docs/performance.md")
     parser.add_argument("--skip", action="append", default=[], choices=SCENARIOS, metavar="SCENARIO")
     parser.add_argument("--routes", action="append", type=int, help="a size to use instead of the usual ones")
+    parser.add_argument("--kubeconfig", action="store_true", help="give replicas one, not a service account")
     parser.add_argument("--output", type=Path, default=Path("build/benchmarks"), help="default: %(default)s")
     arguments = parser.parse_args()
     if unknown := set(arguments.scenarios) - set(SCENARIOS):
@@ -118,7 +119,7 @@ def main() -> int:
     failed = False
     with Lab() as lab:
         start_backend(lab)
-        bench = Bench(lab)
+        bench = Bench(lab, arguments.kubeconfig)
         for name, size in plan(names, arguments.routes):
             start = time.monotonic()
             try:

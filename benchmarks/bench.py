@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from benchmarks import workload
 from benchmarks.measure import REST, Probe, pause, repeating, wait_idle
+from benchmarks.pod import as_in_a_pod
 from benchmarks.workload import BACKEND_PORT, NAMESPACE, Shape
 from controlplane.envoy.bootstrap import SKIP_FIELD_CHECK, bootstrap, http_chain
 from tests.lab import Cluster, Envoy, Lab, Replica, eventually, manifests, program
@@ -45,8 +46,9 @@ def start_proxy(lab: Lab, fleet: str, xds_address: str, identity: str | None = N
 
 
 class Bench:
-    def __init__(self, lab: Lab) -> None:
+    def __init__(self, lab: Lab, kubeconfig: bool = False) -> None:
         self.lab = lab
+        self.kubeconfig = kubeconfig
         self.shape = Shape.TLS
         self.size = 0
         self._services = 0
@@ -78,7 +80,12 @@ class Bench:
         self.size, self._services = size, max(size, self._services)
 
     def start_replica(self, **options: Any) -> Replica:
-        return self.lab.replica(self.cluster, lease=None, wait=False, insecure=not self._secure, **options)
+        source, launcher = (
+            (self.cluster, []) if self.kubeconfig else (None, as_in_a_pod(self.lab, self.cluster))
+        )
+        return self.lab.replica(
+            source, launcher=launcher, lease=None, wait=False, insecure=not self._secure, **options
+        )
 
     @property
     def _secure(self) -> bool:

@@ -42,6 +42,7 @@ class Replica(Process):
         provision: bool = False,
         publish_address: str | None = PUBLISHED_ADDRESS,
         executable: Path | None = None,
+        launcher: Sequence[str | Path] = (),
     ) -> None:
         self.identity = identity
         self.state_dir = state_dir or directory / "state"
@@ -61,7 +62,7 @@ class Replica(Process):
                 ("--lease-duration", "--renew-deadline", "--retry-period"), lease, strict=True
             ):
                 argv += [flag, f"{round(seconds * 1000)}ms"]
-        super().__init__(identity, [*argv, *flags], directory, env)
+        super().__init__(identity, [*launcher, *argv, *flags], directory, env)
 
     def __repr__(self) -> str:
         return self.identity
