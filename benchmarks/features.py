@@ -5,16 +5,17 @@ import contextlib
 import json
 import statistics
 import time
+from collections.abc import Mapping
 
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from benchmarks import workload
 from benchmarks.bench import Bench
-from benchmarks.floor import decode, snapshot
+from benchmarks.floor import Snapshot, decode, snapshot
 from benchmarks.measure import Probe, heap_megabytes
 from benchmarks.results import Figures
-from benchmarks.throughput import compare, requests, serving, with_settings
+from benchmarks.throughput import compare, over_trials, requests, serving, with_settings
 from benchmarks.workload import BACKEND_PORT, CREDENTIALS, NAMESPACE, Shape
 from tests.lab import HOST, manifests
 from tests.lab.api import Object
@@ -84,11 +85,18 @@ def route_metrics(bench: Bench, size: int) -> Figures:
     """Two proxies, with and without them. Every route gets a request before the heap is read."""
     bench.stop()
     objects = decode(_SHAPE.everything(size)[len(_SHAPE.parents()) :])
+    snapshots = {
+        name: snapshot(_SHAPE, objects + decode(with_settings(_SHAPE, {"metrics": {"perRoute": per_route}})))
+        for name, per_route in (("off", False), ("on", True))
+    }
+    return over_trials(lambda: _metrics_trial(bench, size, snapshots), "on_percent")
+
+
+def _metrics_trial(bench: Bench, size: int, snapshots: Mapping[str, Snapshot]) -> Figures:
     loads, heaps = {}, {}
     with contextlib.ExitStack() as stack:
-        for name, per_route in (("off", False), ("on", True)):
-            parents = with_settings(_SHAPE, {"metrics": {"perRoute": per_route}})
-            proxy = stack.enter_context(serving(bench, _SHAPE, snapshot(_SHAPE, objects + decode(parents))))
+        for name, resources in snapshots.items():
+            proxy = stack.enter_context(serving(bench, _SHAPE, resources))
             probe = Probe(proxy.address)
             for number in range(size):
                 probe.wait_for(_SHAPE.target(number))

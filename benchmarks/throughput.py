@@ -35,10 +35,15 @@ def against_one_table(bench: Bench, shape: Shape, size: int) -> Figures:
     snapshots = {
         name: snapshot(shape, objects + decode(with_settings(shape, spec))) for name, spec in settings.items()
     }
-    trials = [_trial(bench, shape, snapshots) for _ in range(TRIALS)]
-    figures = {name: statistics.median(trial[name] for trial in trials) for name in trials[0]}
-    percents = [trial["defaults_percent"] for trial in trials]
-    return figures | {"defaults_percent_lowest": min(percents), "defaults_percent_highest": max(percents)}
+    return over_trials(lambda: _trial(bench, shape, snapshots), "defaults_percent")
+
+
+def over_trials(trial: Callable[[], Figures], headline: str) -> Figures:
+    """The median of each figure, and the range of one."""
+    trials = [trial() for _ in range(TRIALS)]
+    figures = {name: statistics.median(each[name] for each in trials) for name in trials[0]}
+    seen = [each[headline] for each in trials]
+    return figures | {f"{headline}_lowest": min(seen), f"{headline}_highest": max(seen)}
 
 
 def _trial(bench: Bench, shape: Shape, snapshots: Mapping[str, Snapshot]) -> Figures:
