@@ -9,7 +9,7 @@ from pathlib import Path
 from tests.lab import manifests as m
 from tests.lab.api import Object
 from tests.lab.cluster import Cluster
-from tests.lab.network import HOST, LOAD_BALANCER_RANGE, SERVICE_RANGE
+from tests.lab.network import HOST, LOAD_BALANCER_RANGE, SERVICE_RANGE, set_sysctl
 from tests.lab.node.load_balancers import LoadBalancers
 from tests.lab.node.watching import Informer, WriteQueue
 from tests.lab.process import Process
@@ -35,6 +35,7 @@ class RealNode:
         self.address = self._sandbox.host.address
         self._share_files()
         self._route_to_node()
+        self._drop_unserved_addresses()
         self._publish_api_server()
 
         containerd = self._run(
@@ -111,6 +112,11 @@ class RealNode:
 
     def _route_to_node(self) -> None:
         """Service addresses stop being the lab's own, since kube-proxy serves them."""
+        with self._sandbox.host.entered():
+            set_sysctl("net.ipv4.ip_forward", "1")  # The CNI plugin does it only with the first Pod.
+            # No ICMP redirects: they use up the rate limit that kube-proxy's refusals need.
+            for link in ("all", "eth0"):
+                set_sysctl(f"net.ipv4.conf.{link}.send_redirects", "0")
         for cidr in (SERVICE_RANGE, LOAD_BALANCER_RANGE):
             local = ["local", cidr, "dev", "lo"]
             check_output(["ip", "route", "delete", *local])
@@ -118,6 +124,15 @@ class RealNode:
         for cidr in (SERVICE_RANGE, LOAD_BALANCER_RANGE, config.POD_RANGE):
             check_output(["ip", "route", "add", cidr, "via", self.address])
             self._cleanup.callback(check_output, ["ip", "route", "delete", cidr])
+
+    def _drop_unserved_addresses(self) -> None:
+        """Drops packets for load balancer addresses that kube-proxy has no rule for yet.
+
+        Forwarding one would make a conntrack entry with no NAT, which every retransmission would then follow.
+        The chain runs after kube-proxy's, so a Service with no endpoints still refuses.
+        """
+        rules = f"type filter hook forward priority 100; ip daddr {LOAD_BALANCER_RANGE} drop;"
+        self._sandbox.run("nft", f"table ip lab {{ chain unserved {{ {rules} }}; }}")
 
     def _publish_api_server(self) -> None:
         endpoints = m.endpoint_slice("kubernetes", "default", [HOST], port=self._cluster.port)
