@@ -15,7 +15,7 @@ log = structlog.get_logger()
 REMINDER_PERIOD = 300.0
 # Longer than the heartbeat needs to notice an outage, and than a starting server refuses requests.
 SETTLING_TIME = 7.0
-# Both are less than it takes to restore etcd and start an API server.
+# Restoring etcd and starting an API server mostly takes longer. A quicker restore shows in revisions.
 _LONGEST_GAP_BETWEEN_WATCHES = 2.0
 _LONGEST_GAP_BETWEEN_HEARTBEATS = 3.0
 _HIGHEST_LATENCY = 8.0
@@ -56,7 +56,7 @@ class ApiHealth:
             watcher.force_relist()
 
     def uninterrupted(self, start: float, end: float) -> bool:
-        """Whether etcd cannot have been restored between the two times: too soon, or always answering."""
+        """Whether the server was seemingly up between the two times: too soon, or always answering."""
         too_soon = end - start <= _LONGEST_GAP_BETWEEN_WATCHES and not start <= self._failed_at <= end
         return too_soon or (self._answering_since <= start and not self._has_gap(end))
 

@@ -2,7 +2,7 @@
 
 The store changes only by a whole list, or by a watch that continues that list with no gap. Resource
 versions cannot show that there was no gap, because a restored etcd hands them out again. So a watch is
-resumed only if the server cannot have been restarted since the last one; otherwise the kind is relisted.
+resumed only if nothing suggests that the server was restarted; otherwise the kind is relisted.
 """
 
 import asyncio
@@ -81,8 +81,12 @@ class Reflector:
 
     @property
     def position(self) -> int:
-        """The revision that the open watch has reached, or -1 without one."""
-        return revision(self._position) if self._watching else -1
+        """The revision that a watch has reached or would resume from, or -1 if a relist is due anyway."""
+        return -1 if self._relist_forced else revision(self._position)
+
+    @property
+    def _relist_forced(self) -> bool:
+        return self._relist_forced_at > self._listed_at
 
     async def run(self) -> None:
         with self._client.health.subscribed(self):
@@ -218,18 +222,24 @@ class Reflector:
     async def _watch(self, collection: Collection) -> None:
         """Open one watch after another. Returns or raises when the kind must be relisted."""
         relist_at = time.monotonic() + _RELIST_PERIOD * random.uniform(0.75, 1.25)
-        broken = 0
+        broken, resuming = 0, False
         try:
             while self._may_resume(time.monotonic()) and time.monotonic() < relist_at:
                 valid_at = self._position_valid_at
                 try:
                     async with self._interruptible():
                         await self._watch_once(collection)
-                        broken = 0
-                except (Gone, NotFound, Forbidden):
+                        broken, resuming = 0, False
+                except Gone:
+                    # The server lost its history while the watch was broken, so it may have been restarted.
+                    # Kinds whose versions a restored etcd has handed out again would get no such error.
+                    if resuming and not self._relist_forced:
+                        self._client.health.force_relist()
+                    raise
+                except (NotFound, Forbidden):
                     raise
                 except ApiError as error:
-                    self._watching = False
+                    self._watching, resuming = False, True
                     broken += self._position_valid_at != valid_at
                     if broken >= _MOST_BROKEN_WATCHES or not self._may_resume(time.monotonic()):
                         raise
@@ -254,8 +264,7 @@ class Reflector:
         self._recovered()
 
     def _may_resume(self, at: float) -> bool:
-        forced = self._relist_forced_at > self._listed_at
-        return not forced and self._client.health.uninterrupted(self._position_valid_at, at)
+        return not self._relist_forced and self._client.health.uninterrupted(self._position_valid_at, at)
 
     def _apply(self, change: Change) -> None:
         key = change.key

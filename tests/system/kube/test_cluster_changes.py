@@ -1,5 +1,8 @@
 """Things done to the cluster itself: CRDs that come and go, compaction, and restores of etcd."""
 
+import contextlib
+import json
+
 import pytest
 
 from tests.lab import ApiError, consistently, eventually
@@ -104,8 +107,15 @@ def test_a_deletion_that_was_compacted_away_is_served(site):
         eventually(lambda: not site.served("doomed"), 10)
 
 
+def advance_revision(cluster, namespace, writes):
+    for number in range(writes):
+        cluster.apply(m.manifest("v1", "ConfigMap", "counter", namespace, data={"count": str(number)}))
+
+
 def test_a_restored_etcd_is_served_and_so_are_later_changes(site):
     backup = site.cluster.snapshot()
+    # More than the restart and the Lease's renewals will write, so that later versions are lower.
+    advance_revision(site.cluster, site.namespace, 100)
     for number in range(10):
         newest = site.route(f"lost-{number}")
     eventually(lambda: site.served("lost-9"))
@@ -115,6 +125,46 @@ def test_a_restored_etcd_is_served_and_so_are_later_changes(site):
         eventually(lambda: not site.served("lost-9") and not site.served("lost-0"), RESTORED_WITHIN)
         assert version(site.route("later")) < version(newest)
         eventually(lambda: site.served("later") and site.accepted("later"), RESTORED_WITHIN)
+
+
+@contextlib.contextmanager
+def no_gap_in_heartbeats(relay):
+    """As if a restart took no time. The answers carry no revision."""
+    page = json.dumps({"metadata": {"resourceVersion": "unknown"}, "items": []})
+    with relay.answer(200, body=page, path=r"/namespaces\?fieldSelector") as fault:
+        eventually(lambda: fault.hits)
+        yield
+
+
+@pytest.fixture
+def lost_route(lab, own_cluster):
+    """A follower that holds a route, and a backup from well before that route."""
+    namespace, relay = own_cluster.namespace(), lab.relay(own_cluster)
+    follower = lab.own(Follower(relay.kubeconfig()))
+    follower.catch_up()
+    backup = own_cluster.snapshot()
+    advance_revision(own_cluster, namespace, 100)
+    own_cluster.apply(m.http_route("lost", namespace))
+    eventually(lambda: follower.get("HTTPRoute", "lost", namespace))
+    return follower, relay, namespace, backup
+
+
+def test_an_instant_restore_is_noticed_before_any_watch_is_resumed(own_cluster, lost_route):
+    follower, relay, namespace, backup = lost_route
+    with no_gap_in_heartbeats(relay):
+        relay.answer(503, path="watch=true")
+        own_cluster.restore(backup)
+    eventually(lambda: not follower.get("HTTPRoute", "lost", namespace), RESTORED_WITHIN)
+
+
+def test_an_instant_restore_is_noticed_after_the_revision_has_caught_up(own_cluster, lost_route):
+    follower, relay, namespace, backup = lost_route
+    with no_gap_in_heartbeats(relay), relay.answer(503, path="watch=true"):
+        own_cluster.restore(backup)
+        # This starts the server's cache of routes, which will then accept the follower's old version.
+        own_cluster.apply(m.http_route("later", namespace))
+        advance_revision(own_cluster, namespace, 200)
+    eventually(lambda: follower.names("HTTPRoute", namespace) == {"later"}, RESTORED_WITHIN)
 
 
 def test_a_restore_that_reuses_a_version_for_other_content_is_served(lab, own_cluster):
