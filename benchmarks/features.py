@@ -15,7 +15,7 @@ from benchmarks.bench import Bench
 from benchmarks.floor import Snapshot, decode, snapshot
 from benchmarks.measure import Probe, heap_megabytes
 from benchmarks.results import Figures
-from benchmarks.throughput import compare, over_trials, requests, serving, with_settings
+from benchmarks.throughput import compare, over_trials, requests, serving, snapshots_for
 from benchmarks.workload import BACKEND_PORT, CREDENTIALS, NAMESPACE, Shape
 from tests.lab import HOST, manifests
 from tests.lab.api import Object
@@ -84,11 +84,8 @@ def new_route_under_jwt(bench: Bench) -> Figures:
 def route_metrics(bench: Bench, size: int) -> Figures:
     """Two proxies, with and without them. Every route gets a request before the heap is read."""
     bench.stop()
-    objects = decode(_SHAPE.everything(size)[len(_SHAPE.parents()) :])
-    snapshots = {
-        name: snapshot(_SHAPE, objects + decode(with_settings(_SHAPE, {"metrics": {"perRoute": per_route}})))
-        for name, per_route in (("off", False), ("on", True))
-    }
+    settings = {"off": {"metrics": {"perRoute": False}}, "on": {"metrics": {"perRoute": True}}}
+    snapshots = snapshots_for(_SHAPE, size, settings)
     return over_trials(lambda: _metrics_trial(bench, size, snapshots), "on_percent")
 
 

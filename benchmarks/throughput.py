@@ -26,16 +26,21 @@ Load = Callable[[], float]
 def against_one_table(bench: Bench, shape: Shape, size: int) -> Figures:
     """The defaults, and split tables, against one table and a chain for each host."""
     bench.stop()
-    objects = decode(shape.everything(size)[len(shape.parents()) :])
-    settings = {
+    settings: dict[str, Object] = {
         "plain": {"routeTables": "Single", "tlsChains": "PerHost"},
         "defaults": {},
         "split": {"routeTables": "Split"},
     }
-    snapshots = {
+    snapshots = snapshots_for(shape, size, settings)
+    return over_trials(lambda: _trial(bench, shape, snapshots), "defaults_percent")
+
+
+def snapshots_for(shape: Shape, size: int, settings: Mapping[str, Object]) -> dict[str, Snapshot]:
+    """The same hosts under each of these ProxySettings, by name."""
+    objects = decode(shape.everything(size)[len(shape.parents()) :])
+    return {
         name: snapshot(shape, objects + decode(with_settings(shape, spec))) for name, spec in settings.items()
     }
-    return over_trials(lambda: _trial(bench, shape, snapshots), "defaults_percent")
 
 
 def over_trials(trial: Callable[[], Figures], headline: str) -> Figures:
